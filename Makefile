@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PROTOS := $(wildcard protos/legation_protos/v1/*.proto)
+STUBS ?= protos
+
+.PHONY: demo test lint protos check-protos bench
+
+demo: $(VENV)/.has-base
+	$(BIN)/legation demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers pin libraries of their own, so they get an environment of their own.
+bench:
+	$(MAKE) VENV=.venv-bench .venv-bench/.has-bench
+	.venv-bench/bin/python benchmarks/run.py $(ONLY)
+
+# Stubs from this version load on every protobuf that pyproject.toml allows.
+.venv-protos/.ready:
+	$(PYTHON) -m venv .venv-protos
+	.venv-protos/bin/pip install -q grpcio-tools==1.70.0
+	touch $@
+
+protos: .venv-protos/.ready
+	.venv-protos/bin/python -m grpc_tools.protoc -I protos --python_out=$(STUBS) --pyi_out=$(STUBS) $(PROTOS)
+
+check-protos:
+	fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(MAKE) -s protos STUBS=$$fresh && \
+	diff -r -x '*.proto' -x __init__.py -x __pycache__ -x py.typed $$fresh protos
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".$(if $(filter base,$*),,[$*])"
+	touch $@

@@ -1,0 +1,48 @@
+"""tf.data service, in plaintext, with its dispatcher and worker in a second process."""
+
+import multiprocessing
+import time
+
+from harness import background, rate
+from shards import arrays
+
+
+def _serve(pipe):
+    import tensorflow as tf
+
+    service = tf.data.experimental.service
+    dispatcher = service.DispatchServer()
+    worker = service.WorkerServer(service.WorkerConfig(dispatcher_address=dispatcher.target.split("://")[1]))
+    pipe.send(dispatcher.target)
+    while worker:
+        time.sleep(60)
+
+
+def served_rate(build, batch):
+    """Samples a second of the endless dataset that `build(tf)` returns."""
+    import tensorflow as tf
+
+    ours, theirs = multiprocessing.Pipe()
+    with background(_serve, theirs):
+        distribute = tf.data.experimental.service.distribute("parallel_epochs", ours.recv(), compression=None)
+        batches = build(tf).prefetch(tf.data.AUTOTUNE).apply(distribute).prefetch(tf.data.AUTOTUNE)
+        iterator = batches.as_numpy_iterator()
+        next(iterator)
+        found = rate(iterator, batch)
+        del iterator, batches
+        return found
+
+
+def array_rate(shape, dtype, count, batch):
+    """The better of slicing and gathering, both shuffled."""
+    x, y = arrays(shape, dtype, count)
+
+    def sliced(tf):
+        return tf.data.Dataset.from_tensor_slices((x, y)).shuffle(count).repeat().batch(batch)
+
+    def gathered(tf):
+        tx, ty = tf.constant(x), tf.constant(y)
+        indices = tf.data.Dataset.range(count).shuffle(count).repeat().batch(batch)
+        return indices.map(lambda at: (tf.gather(tx, at), tf.gather(ty, at)))
+
+    return max(served_rate(build, batch) for build in (sliced, gathered))

@@ -1,0 +1,38 @@
+"""The data that the benchmarks serve."""
+
+import numpy as np
+
+from legation import ArrayDataset
+
+
+def arrays(shape, dtype, count):
+    random = np.random.default_rng(0)
+    return random.integers(256, size=(count, *shape), dtype="uint8").astype(dtype), random.integers(10, size=count)
+
+
+class Plain:
+    """A dataset without get_batch."""
+
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        return self.x[index], self.y[index]
+
+
+class Arrays:
+    dataset_types = ("train",)
+
+    def __init__(self, shape, dtype, count, plain=False):
+        self.dataset = (Plain if plain else ArrayDataset)(*arrays(shape, dtype, count))
+
+    def get_dataset(self, dataset_type):
+        return self.dataset
+
+
+def array_sites(sites, shape, dtype, count, plain=False):
+    params = {"shape": shape, "dtype": dtype, "count": count // sites, "plain": plain}
+    return {f"site{number}": {"template": "shards.Arrays", "params": params} for number in range(sites)}

@@ -1,0 +1,84 @@
+"""Legation: federated data streams and experiments.
+
+Names are imported on first use, which keeps `import legation` and the command line quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from legation_shared.errors import (
+    AccessDenied,
+    BatchError,
+    ConfigError,
+    Conflict,
+    DataChanged,
+    InvalidArgument,
+    LegationError,
+    NotFound,
+    OutOfRange,
+    SampleError,
+    StateMismatch,
+    Timeout,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from legation import splits
+    from legation.federation import Federation
+    from legation.local import LocalFederation
+    from legation_shared.data.descriptor import ArrayDataset, ShardDataset, ShardDescriptor
+    from legation_shared.data.download import download
+    from legation_shared.data.dummy import DummyShardDescriptor
+    from legation_shared.streams.dataset import Dataset
+    from legation_shared.streams.stream import Stream
+
+_SUBMODULES = ("splits",)
+_HOMES = {
+    "legation.federation": ("Federation",),
+    "legation.local": ("LocalFederation",),
+    "legation_shared.data.descriptor": ("ArrayDataset", "ShardDataset", "ShardDescriptor"),
+    "legation_shared.data.download": ("download",),
+    "legation_shared.data.dummy": ("DummyShardDescriptor",),
+    "legation_shared.streams.dataset": ("Dataset",),
+    "legation_shared.streams.stream": ("Stream",),
+}
+
+__all__ = [
+    "AccessDenied",
+    "ArrayDataset",
+    "BatchError",
+    "ConfigError",
+    "Conflict",
+    "DataChanged",
+    "Dataset",
+    "DummyShardDescriptor",
+    "Federation",
+    "InvalidArgument",
+    "LegationError",
+    "LocalFederation",
+    "NotFound",
+    "OutOfRange",
+    "SampleError",
+    "ShardDataset",
+    "ShardDescriptor",
+    "StateMismatch",
+    "Stream",
+    "Timeout",
+    "Unavailable",
+    "download",
+    "splits",
+]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"legation.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(importlib.import_module(module), name))
+    raise AttributeError(f"module 'legation' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

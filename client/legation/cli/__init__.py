@@ -1,0 +1,38 @@
+"""The `legation` command. Each subcommand imports what it needs when it runs."""
+
+from typing import Any
+
+import click
+
+from legation import __version__
+from legation.cli import members, services
+from legation_shared.errors import LegationError
+from legation_shared.text import printable
+
+
+class _Main(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (LegationError, OSError) as error:
+            raise click.ClickException(printable(error, keep="\n")) from None
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Federated data streams and experiments. State lives in LEGATION_HOME, by default ~/.legation."""
+
+
+@main.command()
+def demo() -> None:
+    """Run a director and three envoys on handwritten digits."""
+    from legation.demo.run import run_demo
+
+    run_demo()
+
+
+for _command in (*services.COMMANDS, *members.COMMANDS):
+    main.add_command(_command)

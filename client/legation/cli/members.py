@@ -1,0 +1,73 @@
+"""Commands about the federation's users and sites."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from legation.cli.common import FILE, PATIENCE, federation
+
+
+@click.command()
+@click.argument("role", type=click.Choice(["site", "user"]))
+@click.argument("name")
+@click.option("-o", "--output", type=FILE, required=True, help="The invitation file to write.")
+@click.option("--valid-hours", type=float, default=72, show_default=True)
+def invite(role: str, name: str, output: Path, valid_hours: float) -> None:
+    """Write a single-use invitation for a site or a user (admin only)."""
+    from legation_protos.v1 import director_pb2 as pb
+    from legation_shared.errors import Conflict
+    from legation_shared.identity import certificates
+    from legation_shared.identity.home import Identity
+    from legation_shared.wire.address import is_loopback
+
+    if output.exists():
+        raise Conflict(f"{output} already exists. Remove it, or choose another file.")
+    connection, key = federation()._connection, certificates.new_key()
+    public_key = certificates.public_half(key)
+    request = pb.InviteRequest(role=role, name=name, public_key=public_key, valid_seconds=valid_hours * 3600)
+    reply = connection.director.call("Invite", request, patience=PATIENCE)
+    address = reply.director_address
+    Identity(role, name, key, reply.pem, connection.identity.ca, address, certificates.key_id(public_key)).save(output)
+    use = f"legation envoy start -n {name} -sc FILE --invite" if role == "site" else "legation join"
+    click.echo(f"Wrote {output}. It works once, within {valid_hours:g} hours. Hand it over privately, for use with:")
+    click.echo(f"  {use} {output.name}")
+    if is_loopback(address):
+        click.echo(f"It points to {address}. For other machines, start the director with --listen and --advertise.")
+
+
+@click.command()
+@click.argument("file", type=FILE)
+def join(file: Path) -> None:
+    """Join a federation with an invitation."""
+    from legation_shared.identity.enrolment import enrol, read_invitation
+    from legation_shared.identity.home import Home
+
+    home, invitation = Home(), read_invitation(file)
+    identity = enrol(home, invitation, invitation.who, PATIENCE)
+    click.echo(f"Joined as {identity.who}. The key is in {home.path}.")
+
+
+@click.command()
+@click.argument("site")
+def retire(site: str) -> None:
+    """Remove a site from the registry, and stop its envoy (admin only)."""
+    from legation_protos.v1 import director_pb2 as pb
+
+    federation()._connection.director.call("Retire", pb.RetireRequest(site=site), patience=PATIENCE)
+    click.echo(f'Retired site "{site}".')
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+def shards(as_json: bool) -> None:
+    """List the sites and what they hold."""
+    found = federation().shards
+    if as_json:
+        click.echo(json.dumps([asdict(shard) for shard in found.values()], indent=2))
+    else:
+        click.echo(found if found else "No site has registered yet.")
+
+
+COMMANDS = (invite, join, retire, shards)

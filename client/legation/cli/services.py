@@ -1,0 +1,117 @@
+"""Commands that start and prepare directors and envoys."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from legation.cli.common import FILE
+
+
+def _no_plaintext(_: click.Context, __: click.Parameter, given: bool) -> None:
+    if given:
+        raise click.UsageError(
+            "Legation has no plaintext mode, and TLS needs no set-up: drop --disable-tls. On one machine, share "
+            "LEGATION_HOME. Across machines, run `legation invite site NAME -o FILE` at the director, and start "
+            "the envoy with --invite FILE."
+        )
+
+
+def _follow_parent(_: click.Context, __: click.Parameter, parent: int | None) -> None:
+    if parent:
+        from legation_shared.processes import die_with
+
+        die_with(parent)
+
+
+def _service_options(command: Callable[..., None]) -> Callable[..., None]:
+    hidden: dict[str, Any] = {"hidden": True, "expose_value": False}
+    for option in (
+        click.option("--advertise", metavar="HOST:PORT", help="The address that others dial, if not --listen."),
+        click.option("--disable-tls", is_flag=True, is_eager=True, callback=_no_plaintext, **hidden),
+        click.option("--parent", type=int, callback=_follow_parent, **hidden),
+    ):
+        command = option(command)
+    return command
+
+
+_config_option = click.option(
+    *("-sc", "--shard-config-path", "-ec", "--envoy-config-path", "config"),
+    type=FILE,
+    default="shard_config.yaml",
+    show_default=True,
+)
+name_option = click.option("-n", "--name", "--shard-name", "name", required=True, help="The site's name.")
+
+
+@click.group()
+def director() -> None:
+    """Run the director."""
+
+
+@director.command("start")
+@click.option("-c", "--director-config-path", "config", type=FILE, help="A director.yaml.")
+@click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:50051]")
+@_service_options
+def start_director(config: Path | None, listen: str | None, advertise: str | None) -> None:
+    """Run a director until Ctrl-C or SIGTERM. Its first start creates the CA and the user admin."""
+    from legation_director.main import run_director
+    from legation_director.settings import load_settings
+    from legation_shared.identity.home import Home
+    from legation_shared.service import log_to_stderr, run_service
+
+    log_to_stderr()
+    run_service(run_director(Home(), load_settings(config), listen, advertise))
+
+
+@click.group()
+def envoy() -> None:
+    """Prepare and run a site."""
+
+
+@envoy.command("start")
+@name_option
+@_config_option
+@click.option("--invite", type=FILE, help="An invitation, unless the director shares this home.")
+@click.option("-dh", "--director-host", help="Overrides the address in the invitation.")
+@click.option("-dp", "--director-port", type=click.IntRange(1, 65535))
+@click.option("--listen", metavar="HOST:PORT", help="Where the data service listens.")
+@click.option("--local-folder", type=click.Path(path_type=Path), hidden=True)
+@_service_options
+def start_envoy(name: str, config: Path, invite: Path | None, **rest: Any) -> None:
+    """Run an envoy until Ctrl-C or SIGTERM."""
+    from legation_envoy.main import EnvoyOptions, run_envoy
+    from legation_shared.identity.home import Home
+    from legation_shared.service import log_to_stderr, run_service
+    from legation_shared.wire.address import DEFAULT_DIRECTOR_PORT, join_address
+
+    host, port = rest.pop("director_host"), rest.pop("director_port")
+    address = join_address(host or "127.0.0.1", port or DEFAULT_DIRECTOR_PORT) if host or port else None
+    log_to_stderr()
+    run_service(run_envoy(Home(), EnvoyOptions(name, config.absolute(), invite and invite.absolute(), address, **rest)))
+
+
+@envoy.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a starter site into DIR."""
+    from legation_envoy.starter import write_starter
+
+    config = shlex.quote(str(write_starter(folder)))
+    click.echo(f"Wrote {config}. Next:\n  legation envoy check -sc {config}\n  legation envoy start -n NAME -sc {config}")
+
+
+@envoy.command()
+@_config_option
+def check(config: Path) -> None:
+    """Load a config without a director, and show what the site would report."""
+    from legation_envoy.check import check_config
+    from legation_shared.service import log_to_stderr, run_service
+
+    log_to_stderr()
+    run_service(check_config(config.absolute()))
+
+
+COMMANDS = (director, envoy)

@@ -1,0 +1,1 @@
+"""`legation demo`: three sites with handwritten digits."""

@@ -1,0 +1,99 @@
+"""A researcher's handle on a federation."""
+
+import math
+import os
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from legation.connection import Connection
+from legation.remote import RemoteEndpoint, open_endpoint
+from legation.shards import Shards
+from legation_shared.data.dummy import DummyShardDescriptor
+from legation_shared.errors import InvalidArgument, Timeout, Unavailable, whole_number
+from legation_shared.identity.home import Home
+from legation_shared.streams.dataset import Dataset
+from legation_shared.streams.sites import SitesSource
+
+
+class Federation:
+    """The federation that a home belongs to.
+
+    Args:
+        home: By default LEGATION_HOME, or else ~/.legation.
+        connect_timeout: Seconds that a call waits for a director that does not answer.
+        reconnect_timeout: Seconds that a stream waits for a site that has gone away.
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        connect_timeout: float = 10,
+        reconnect_timeout: float = 60,
+    ) -> None:
+        self._connection = Connection(Home(home), connect_timeout)
+        self._reconnect_timeout = reconnect_timeout
+        self.home = self._connection.home.path
+        self.user = self._connection.identity.name
+
+    @property
+    def shards(self) -> Shards:
+        """What each site has reported, by site name."""
+        return Shards(self._connection.sites())
+
+    def wait_for_sites(self, count: int, timeout: float | None = 30) -> Shards:
+        """Returns as soon as `count` sites are online."""
+        count = whole_number("count", count, 0, 2**31)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            left = max(0, deadline - time.monotonic())
+            shards = Shards(self._connection.sites(count, wait=left, patience=left))
+            online = [name for name, shard in shards.items() if shard.online]
+            if len(online) >= count:
+                return shards
+            if time.monotonic() >= deadline:
+                raise Timeout(
+                    f"After {timeout:g} seconds, {len(online)} of {count} sites are online "
+                    f"({', '.join(online) or 'none'}). Check the logs of the other envoys."
+                )
+
+    def dataset(self, dataset_type: str = "train", sites: Iterable[str] | str | None = None) -> Dataset:
+        """The datasets of that name at the sites registered now, or at `sites`, joined in name order."""
+        if not isinstance(dataset_type, str):
+            raise InvalidArgument(f'The dataset type is {dataset_type!r}; expected a name such as "train".')
+        shards = self.shards
+
+        def open_at(site: str) -> RemoteEndpoint:
+            try:
+                return open_endpoint(self._connection, site, dataset_type, self._reconnect_timeout)
+            except Unavailable:
+                if shards[site].online and self.shards[site].online:
+                    raise
+            raise Unavailable(f'Site "{site}" is offline. Wait for it, or leave it out with sites=[...].')
+
+        with ThreadPoolExecutor(16, "legation-describe") as pool:
+            return Dataset._over(SitesSource(list(pool.map(open_at, shards.select(sites)))))
+
+    def dummy_shard(self, size: int = 100) -> DummyShardDescriptor:
+        """Random data with the structure, dtypes and shapes of the federation's real samples."""
+        shards = self.shards
+        candidates = [shards[name] for name in shards.select(None)]
+        model = next((shard for shard in candidates if shard.structure), candidates[0])
+        return DummyShardDescriptor(
+            model.sample_shape, model.target_shape, size, structure=model.structure, free_fields=list(model.free_fields)
+        )
+
+    def close(self) -> None:
+        """Ends this handle's connections and streams."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f'<legation.{type(self).__name__}: user "{self.user}" in {self.home}>'

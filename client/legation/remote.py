@@ -1,0 +1,146 @@
+"""One dataset at one site, read over gRPC."""
+
+import os
+import queue
+import weakref
+from collections import deque
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any
+
+import grpc
+
+from legation import forking
+from legation.connection import Connection
+from legation_protos.v1 import data_pb2 as pb
+from legation_shared.data.descriptor import Indices
+from legation_shared.data.survey import Survey
+from legation_shared.errors import InvalidArgument, Unavailable
+from legation_shared.identity.home import Home
+from legation_shared.streams.sites import decode_part
+from legation_shared.streams.socket_link import SocketLink
+from legation_shared.streams.source import Block, Reader
+from legation_shared.wire import rpc
+from legation_shared.wire.director_client import persist
+from legation_shared.wire.framing import Joiner
+from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
+
+_OPENING_PATIENCE = 2  # seconds: enough for envoys to find a director that has just restarted
+
+
+def open_endpoint(connection: Connection, site: str, dataset: str, patience: float) -> "RemoteEndpoint":
+    def describe(channel: Any) -> Any:
+        return rpc.start_call(channel, DATA_SERVICE, "Describe", pb.DescribeRequest(dataset=dataset))
+
+    info = persist(lambda: connection.at_site(site, describe), min(patience, _OPENING_PATIENCE))
+    return RemoteEndpoint(str(connection.home.path), site, dataset, survey_from_message(info), patience, connection)
+
+
+@cache
+def _connection_for(home: str) -> Connection:
+    """For datasets that came from another process. On another machine, that machine's own home serves."""
+    return Connection(Home(home if Home(home).user_file.exists() else None), patience=0)
+
+
+@dataclass(frozen=True)
+class RemoteEndpoint:
+    home: str
+    site: str
+    dataset: str
+    survey: Survey
+    patience: float
+    """How long a site may stay away, in seconds."""
+    connection: Connection | None = None
+
+    def _handle(self) -> tuple[Any, ...]:
+        return self.home, self.site, self.dataset, asdict(self.survey), self.patience
+
+    @staticmethod
+    def from_handle(home: str, site: str, dataset: str, survey: dict[str, Any], patience: float) -> "RemoteEndpoint":
+        return RemoteEndpoint(home, site, dataset, Survey(**survey), patience)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteEndpoint.from_handle, self._handle()
+
+    def connect(self) -> Reader:
+        if relay := forking.relay_path():
+            return SocketLink(relay, self._handle())
+        return _GrpcLink(self, self.connection or _connection_for(self.home))
+
+
+class _Call:
+    """One `Read` call. Dropping it ends the call at both ends."""
+
+    def __init__(self, channel: Any) -> None:
+        self.channel, self.joiner = channel, Joiner()
+        self.requests: queue.SimpleQueue[pb.ReadRequest | None] = queue.SimpleQueue()
+        self.replies = rpc.start_call(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
+        self.close = weakref.finalize(self, _Call._end, self.requests, self.replies, os.getpid())
+        forking.guard(self)
+
+    @staticmethod
+    def _end(requests: "queue.SimpleQueue[Any]", replies: Any, owner: int) -> None:
+        if os.getpid() == owner:
+            replies.cancel()
+            requests.put(None)
+
+
+class _GrpcLink:
+    """When the connection fails, dials again and asks for exactly the rows that have not come."""
+
+    def __init__(self, endpoint: RemoteEndpoint, connection: Connection) -> None:
+        self._endpoint, self._connection = endpoint, connection
+        self._owed: deque[Indices] = deque()
+        self._call: _Call | None = None
+
+    def request(self, indices: Indices) -> None:
+        self._owed.append(indices)
+        if self._call:
+            self._send(self._call, indices)
+        elif len(self._owed) == 1:
+            with suppress(Unavailable):  # `receive` tries again
+                self._start()
+
+    def _send(self, call: _Call, indices: Indices) -> None:
+        name, fingerprint = self._endpoint.dataset, self._endpoint.survey.fingerprint
+        call.requests.put(pb.ReadRequest(dataset=name, fingerprint=fingerprint, indices=indices.tobytes()))
+
+    def _start(self) -> _Call:
+        self._call = self._connection.at_site(self._endpoint.site, _Call)
+        for indices in self._owed:
+            self._send(self._call, indices)
+        return self._call
+
+    def receive(self) -> Block:
+        site, patience = self._endpoint.site, self._endpoint.patience
+        try:
+            part = persist(self._next_part, patience)
+        except Unavailable as error:
+            raise Unavailable(
+                f'Site "{site}" has been away for over {patience:g} seconds. Once it is back, iterating again goes '
+                f"on from here; Federation(reconnect_timeout=...) waits longer. Last error: {error}"
+            ) from None
+        if not 0 < part.length <= len(self._owed[0]):
+            raise InvalidArgument(f'Site "{site}" sent {part.length} rows for a request of {len(self._owed[0])}.')
+        if len(rest := self._owed.popleft()[part.length :]):
+            self._owed.appendleft(rest)
+        return part
+
+    def _next_part(self) -> Block:
+        call = self._call or self._start()
+        try:
+            for message in call.replies:
+                if (value := call.joiner.add(message)) is not None:
+                    return decode_part(value)
+            raise Unavailable(f'Site "{self._endpoint.site}" ended the stream.')
+        except BaseException as error:
+            self.close()
+            if isinstance(error, grpc.RpcError):
+                raise self._connection.failure(self._endpoint.site, call.channel, error) from None
+            raise
+
+    def close(self) -> None:
+        if self._call:
+            self._call.close()
+        self._call = None

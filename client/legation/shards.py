@@ -1,0 +1,87 @@
+"""What the sites have told the federation."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from legation_protos.v1 import director_pb2 as pb
+from legation_shared.data.shapes import Shape, format_shape, parse_shape
+from legation_shared.data.survey import Structure, format_structure
+from legation_shared.errors import NotFound, choices
+from legation_shared.text import Table, Tabular
+from legation_shared.wire.surveys import survey_from_message
+
+
+@dataclass(frozen=True, repr=False)
+class ShardInfo(Tabular):
+    name: str
+    online: bool
+    sample_shape: Shape
+    target_shape: Shape
+    """The shapes are those declared."""
+    description: str
+    sizes: dict[str, int]
+    structure: Structure
+    """Of real samples: lists for tuples, and leaves such as "uint8 (28, 28)"."""
+    free_fields: tuple[str, ...]
+
+    def _table(self) -> Table:
+        return _table([self])
+
+
+def _info(site: pb.Site) -> ShardInfo:
+    surveys = {info.name: survey_from_message(info) for info in site.report.datasets}
+    first = next((survey for survey in (surveys.get("train"), *surveys.values()) if survey and survey.structure), None)
+    return ShardInfo(
+        site.name,
+        site.online,
+        parse_shape(site.report.sample_shape),
+        parse_shape(site.report.target_shape),
+        site.report.description,
+        {name: survey.length for name, survey in surveys.items()},
+        first and first.structure,
+        first.free_fields if first else (),
+    )
+
+
+def _table(shards: Iterable[ShardInfo]) -> Table:
+    rows = [
+        (
+            shard.name,
+            "online" if shard.online else "offline",
+            format_shape(shard.sample_shape),
+            format_shape(shard.target_shape),
+            ", ".join(f"{name} {size:,}" for name, size in shard.sizes.items()),
+            format_structure(shard.structure),
+            shard.description,
+        )
+        for shard in shards
+    ]
+    return Table(("site", "status", "sample", "target", "sizes", "real samples", "description"), rows)
+
+
+class Shards(Tabular, Mapping[str, ShardInfo]):
+    """The sites by name, as they were when asked for."""
+
+    def __init__(self, sites: Iterable[pb.Site]) -> None:
+        self._shards = {site.name: _info(site) for site in sites}
+
+    def __getitem__(self, name: str) -> ShardInfo:
+        if name not in self._shards:
+            raise NotFound(f'There is no site "{name}". {choices(name, self._shards)}')
+        return self._shards[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._shards)
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def _table(self) -> Table:
+        return _table(self._shards.values())
+
+    def select(self, sites: Iterable[str] | str | None) -> list[str]:
+        """The sites named, or all, in name order."""
+        names = list(self if sites is None else [sites] if isinstance(sites, str) else sites)
+        if not names:
+            raise NotFound("There are no sites to use. Start an envoy, and wait for it with wait_for_sites().")
+        return sorted({self[name].name for name in names})

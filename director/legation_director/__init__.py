@@ -1,0 +1,1 @@
+"""The director: registry, enrolment, rounds and their store."""

@@ -1,0 +1,103 @@
+"""The federation's certificate authority, and its record of who holds which key."""
+
+import sqlite3
+import time
+from datetime import timedelta
+
+from legation_shared.errors import AccessDenied, ConfigError, Conflict, InvalidArgument
+from legation_shared.files import read_record, write_record
+from legation_shared.identity import certificates
+from legation_shared.identity.certificates import Caller
+from legation_shared.identity.home import Home, Identity
+from legation_shared.identity.principal import ADMIN, Principal, check_name
+
+LIFETIME = timedelta(days=730)
+MAX_INVITATION = timedelta(days=90)
+
+
+class Authority:
+    def __init__(self, home: Home, database: sqlite3.Connection) -> None:
+        self._home, self._database = home, database
+        path = home.director / "ca.json"
+        if not path.exists():
+            if home.user_file.exists():
+                raise ConfigError(
+                    f"{home.path} belongs to a user of a federation whose CA is not there. "
+                    "Set LEGATION_HOME to another folder for the director."
+                )
+            key = certificates.new_key()
+            write_record(path, {"key": key, "certificate": certificates.new_authority(key)})
+        record = read_record(path)
+        self._key, self._ca = record["key"], record["certificate"]
+        self.withdrawn = {row[0] for row in database.execute("SELECT id FROM keys WHERE withdrawn")}
+
+    def identity(self, who: Principal, key: str | None = None) -> Identity:
+        """An identity for use in the director's own home."""
+        key = key or certificates.new_key()
+        return Identity(*who, key, self._issue(who, certificates.public_half(key), LIFETIME), self._ca, None)
+
+    def furnish_home(self) -> None:
+        """Lets notebooks and envoys that share the home in without an invitation."""
+        held = Identity.load(self._home.user_file).key if self._home.user_file.exists() else None
+        self.identity(ADMIN, held).save(self._home.user_file)
+        self.identity(Principal("home", "home")).save(self._home.standing_invitation)
+
+    def admit(self, caller: Caller) -> None:
+        if caller.key_id in self.withdrawn:
+            raise AccessDenied(f"This certificate of {caller.who} has been withdrawn. Ask for a new invitation.")
+
+    def invite(self, who: Principal, public_key: str, seconds: float) -> str:
+        if who.role not in ("site", "user"):
+            raise InvalidArgument(f'The role is {who.role!r}; expected "site" or "user".')
+        if not 0 < seconds <= MAX_INVITATION.total_seconds():
+            raise InvalidArgument(f"An invitation lasts up to {MAX_INVITATION.days} days, not {seconds:g} seconds.")
+        self._check_name(who)
+        with self._database:
+            row = certificates.key_id(public_key), *who, time.time() + seconds
+            self._database.execute("INSERT OR IGNORE INTO invitations VALUES (?, ?, ?, ?, NULL)", row)
+        return self._issue(Principal("invitation", who.name), public_key, timedelta(seconds=seconds))
+
+    def on_offer(self, caller: Caller, site: str, public_key: str) -> Principal:
+        """Who the caller may enrol as. Only the key that first used an invitation may use it again."""
+        if caller.who.role == "home":
+            who = Principal("site", site)
+            self._check_name(who)
+            query = "SELECT 1 FROM keys WHERE role = ? AND name = ? AND invited AND NOT withdrawn"
+            if self._database.execute(query, who).fetchone():
+                raise Conflict(f"The name of {who} belongs to an invited site. Choose another name.")
+            return who
+        query = "SELECT role, name, expires, used_by FROM invitations WHERE key_id = ?"
+        row = self._database.execute(query, [caller.key_id]).fetchone()
+        if row and row[3] not in (None, certificates.key_id(public_key)):
+            raise AccessDenied("This invitation has already been used. Ask the admin for a new one.")
+        if not row or row[2] < time.time():
+            raise AccessDenied("This invitation has expired. Ask the admin for a new one.")
+        self._check_name(who := Principal(*row[:2]))
+        return who
+
+    def enrol(self, caller: Caller, who: Principal, public_key: str) -> str:
+        """A user may hold several keys, one for each machine. A site's new key replaces its old one."""
+        key_id = certificates.key_id(public_key)
+        self.admit(Caller(who, key_id))
+        holder = self._database.execute("SELECT role, name FROM keys WHERE id = ?", [key_id]).fetchone()
+        if holder not in (None, who):
+            raise Conflict("That key already belongs to someone else. Enrol with a new one.")
+        with self._database as database:
+            database.execute("UPDATE invitations SET used_by = ? WHERE key_id = ?", [key_id, caller.key_id])
+            invited = caller.who.role == "invitation"
+            database.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?, 0)", [key_id, *who, invited])
+            query = "UPDATE keys SET withdrawn = 1 WHERE role = 'site' AND role = ? AND name = ? AND id != ?"
+            replaced = database.execute(f"{query} RETURNING id", [*who, key_id]).fetchall()
+        self.withdrawn.update(row[0] for row in replaced)
+        return self._issue(who, public_key, LIFETIME)
+
+    def _check_name(self, who: Principal) -> None:
+        check_name(*who)
+        query = "SELECT name FROM keys WHERE role = ? AND name = ? COLLATE NOCASE"
+        taken = [row[0] for row in self._database.execute(query, who)]
+        taken += [ADMIN.name] if (who.role, who.name.lower()) == ADMIN else []
+        if taken and taken[0] != who.name:
+            raise Conflict(f'The name of {who} differs from "{taken[0]}" only in letter case. Choose another.')
+
+    def _issue(self, who: Principal, public_key: str, lifetime: timedelta) -> str:
+        return certificates.issue(self._ca, self._key, who, public_key, lifetime)

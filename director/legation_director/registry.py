@@ -1,0 +1,84 @@
+"""Which sites there are, what they hold and whether they are online."""
+
+import sqlite3
+from dataclasses import dataclass
+
+from legation_protos.v1 import director_pb2 as pb
+from legation_shared.data.shapes import Shape, fits, format_shape, overlap, parse_shape
+from legation_shared.errors import Conflict, InvalidArgument, NotFound, choices
+from legation_shared.wire.address import split_address
+
+MAX_REPORT_BYTES = 256 << 10
+
+
+@dataclass(eq=False)
+class Attachment:
+    """One open connection of an envoy."""
+
+    instance: str
+    retired: bool = False
+
+
+class Registry:
+    def __init__(self, database: sqlite3.Connection, shapes: dict[str, Shape | None]) -> None:
+        """`shapes` holds the configured "sample_shape" and "target_shape", or None for either."""
+        self._database, self._shapes = database, shapes
+        self.reports = {name: pb.SiteReport.FromString(data) for name, data in database.execute("SELECT * FROM sites")}
+        self.online: dict[str, Attachment] = {}
+
+    def attach(self, name: str, report: pb.SiteReport) -> Attachment:
+        """An envoy that reconnects takes over from its own dead connection, but not from another envoy."""
+        if name in self.online and self.online[name].instance != report.instance:
+            raise self.name_in_use(name)
+        self.update(name, report)
+        self.online[name] = Attachment(report.instance)
+        return self.online[name]
+
+    def name_in_use(self, name: str) -> Conflict:
+        return Conflict(f'An envoy named "{name}" is already online. Stop it first, or choose another name.')
+
+    def detach(self, name: str, attachment: Attachment) -> None:
+        if self.online.get(name) is attachment:
+            del self.online[name]
+
+    def update(self, name: str, report: pb.SiteReport) -> None:
+        if report.ByteSize() > MAX_REPORT_BYTES:
+            raise InvalidArgument(
+                f'Envoy "{name}" reports {report.ByteSize():,} bytes; the limit is {MAX_REPORT_BYTES:,}. '
+                "Shorten its description."
+            )
+        if report.address:
+            split_address(report.address)
+        for field in self._shapes:
+            self._check_shape(name, field, parse_shape(getattr(report, field)))
+        if self.reports.get(name) != report:
+            with self._database:
+                self._database.execute("REPLACE INTO sites VALUES (?, ?)", [name, report.SerializeToString()])
+            self.reports[name] = report
+
+    def _check_shape(self, name: str, field: str, shape: Shape) -> None:
+        def refusal(expected: Shape, why: str) -> Conflict:
+            return Conflict(
+                f'Envoy "{name}" has {field.removesuffix("_shape")}s of shape {format_shape(shape)}; the '
+                f"federation expects {format_shape(expected)}, {why}. Check params in shard_config.yaml."
+            )
+
+        if (configured := self._shapes[field]) is not None:
+            if not fits(shape, configured):
+                raise refusal(configured, "as set in the director's config")
+            return
+        for other, report in self.reports.items():
+            if other != name and not overlap(shape, theirs := parse_shape(getattr(report, field))):
+                raise refusal(theirs, f'as at site "{other}" (if that site is gone: legation retire {other})')
+
+    def retire(self, name: str) -> None:
+        if name not in self.reports:
+            raise NotFound(f'There is no site "{name}". {choices(name, sorted(self.reports))}')
+        with self._database:
+            self._database.execute("DELETE FROM sites WHERE name = ?", [name])
+        del self.reports[name]
+        if attachment := self.online.pop(name, None):
+            attachment.retired = True
+
+    def sites(self) -> list[pb.Site]:
+        return [pb.Site(name=n, online=n in self.online, report=self.reports[n]) for n in sorted(self.reports)]

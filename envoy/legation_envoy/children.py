@@ -1,0 +1,50 @@
+"""Child processes of the envoy, each reached through a private socket."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+from legation_shared.processes import die_with, exit_cause, keep_freed_memory
+from legation_shared.wire.framing import widen
+
+
+class Child:
+    def __init__(self, module: str, environment: dict[str, str], **options: Any) -> None:
+        """Runs `module`, which calls `meet_parent`. A fresh interpreter, as gRPC does not survive a fork."""
+        self.socket, theirs = map(widen, socket.socketpair())
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env={**environment, "PYTHONHASHSEED": "0"},  # sets then have one order in every process
+                start_new_session=True,  # out of Ctrl-C's reach, and in a group that can be ended whole
+                **options,
+            )
+
+    def stop(self, grace: float = 0) -> str:
+        """Ends the child and all that it started, and says how it ended."""
+        if self.process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(grace)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()
+        return exit_cause(self.process.wait())
+
+
+def meet_parent() -> socket.socket:
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    # A forked helper that kept the socket open would hide this process's death from the envoy.
+    os.register_at_fork(after_in_child=connection.close)
+    die_with(int(sys.argv[2]))
+    del sys.argv[1:]
+    keep_freed_memory()
+    return connection

@@ -1,0 +1,33 @@
+"""The program of a loader process: answers calls to a `Shard`."""
+
+import logging
+from contextlib import suppress
+
+from legation_envoy.children import meet_parent
+from legation_envoy.shard import Recipe, Shard
+from legation_shared.errors import LegationError, SampleError
+from legation_shared.processes import exit_now
+from legation_shared.streams.sites import encode_error
+from legation_shared.wire import framing
+from legation_shared.wire.values import decode, encode
+
+
+def main() -> None:
+    envoy = meet_parent()
+    with suppress(ConnectionError):
+        shard = Shard(Recipe(**decode(framing.receive(envoy))))
+        while True:
+            method, arguments = decode(framing.receive(envoy))
+            try:
+                result = getattr(shard, method)(*arguments)
+                reply = result if method == "read" else encode([result])
+            except LegationError as error:
+                if isinstance(error, SampleError):
+                    logging.warning("In a loader process:", exc_info=error.__cause__)
+                reply = encode_error(error)
+            framing.send(envoy, reply)
+    exit_now(0)
+
+
+if __name__ == "__main__":
+    main()

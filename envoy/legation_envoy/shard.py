@@ -1,0 +1,157 @@
+"""A loaded descriptor and its datasets. All of a site's own code is called from here, on one thread."""
+
+import os
+import secrets
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from legation_envoy.config import ShardConfig
+from legation_envoy.template import arguments_for, blame, find_template
+from legation_shared.config import guess_types
+from legation_shared.data.descriptor import Indices, ShardDescriptor
+from legation_shared.data.reading import RowReader
+from legation_shared.data.shapes import parse_shape
+from legation_shared.data.survey import Survey, declared, survey
+from legation_shared.errors import ConfigError, DataChanged, InvalidArgument, NotFound, SampleError
+from legation_shared.order.determinism import seed_globals
+from legation_shared.streams.sites import encode_part
+from legation_shared.streams.source import Block
+from legation_shared.wire.values import Buffer
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a loader needs to build the shard, in plain values."""
+
+    folder: str
+    template: str
+    written: dict[str, Any]
+    guessed: dict[str, Any]
+    key: bytes
+    """Keys the fingerprints, so that nobody can test a guess about a sample against them."""
+
+    @staticmethod
+    def of(config: ShardConfig, folder: Path, key: bytes) -> "Recipe":
+        guessed = {name: guess_types(value) for name, value in config.params.items()}
+        return Recipe(str(folder), config.template, config.params, guessed, key)
+
+
+class Shard:
+    """The methods take and return plain values, so that they can be called in another process.
+
+    The global generators are seeded before the descriptor is built and before each `get_dataset`. A
+    descriptor that shuffles with them then has one order, in every loader and after every restart.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._descriptor: Any = None
+        self._readers: dict[str, RowReader] = {}
+        self._surveys: dict[str, Survey] = {}
+
+    def _build(self) -> Any:
+        recipe = self._recipe
+        os.chdir(recipe.folder)
+        if recipe.folder not in sys.path:
+            sys.path.insert(0, recipe.folder)
+        seed_globals(0)
+        build = find_template(recipe.template)
+        arguments = arguments_for(build, recipe.written, recipe.guessed)
+        seed_globals(0)  # again, as the import may have brought in PyTorch
+        try:
+            return build(**arguments)
+        except (Exception, SystemExit) as error:
+            raise blame(f"Creating {recipe.template}", error) from error
+
+    def _loaded(self) -> Any:
+        if self._descriptor is None:
+            self._descriptor = self._build()
+        return self._descriptor
+
+    def describe(self) -> dict[str, Any]:
+        """What the descriptor declares, with None for what it leaves out."""
+        descriptor = self._loaded()
+        try:
+            shapes = {name: declared([descriptor], name) for name in ("sample_shape", "target_shape")}
+            names = declared([descriptor], "dataset_types")
+            if names is None and hasattr(descriptor, "get_shard_dataset_types"):
+                names = descriptor.get_shard_dataset_types()
+            if not _has_datasets(descriptor):
+                names = "train"
+            return {
+                **{name: None if shape is None else parse_shape(shape) for name, shape in shapes.items()},
+                "description": str(declared([descriptor], "dataset_description") or ""),
+                "names": names and [str(name) for name in ([names] if isinstance(names, str) else names)],
+            }
+        except Exception as error:
+            raise blame(f"Reading the attributes of {self._recipe.template}", error) from error
+
+    def open(self, names: list[str]) -> dict[str, dict[str, Any]]:
+        """Opens, in order, the datasets that are not open yet, and returns the survey of each name."""
+        fresh = [name for name in names if name not in self._readers]
+        for name in fresh:
+            self._open(self._loaded(), name)
+        if fresh and self._disturbed(list(self._readers)[:-1]):
+            # The datasets share something that get_dataset changes, so each gets a descriptor of its own.
+            for name in self._readers:
+                self._open(self._build(), name)
+            if disturbed := self._disturbed(list(self._readers)):
+                self._readers.clear()
+                raise ConfigError(
+                    f'The samples of "{disturbed}" change when another dataset is opened. '
+                    "Have get_dataset leave shared and global state alone."
+                )
+        seed_globals(secrets.randbits(32))  # random augmentation must differ from loader to loader
+        return {name: asdict(self._surveys[name]) for name in names}
+
+    def _open(self, descriptor: Any, name: str) -> None:
+        seed_globals(0)
+        try:
+            dataset = descriptor.get_dataset(name) if _has_datasets(descriptor) else descriptor
+        except (Exception, SystemExit) as error:
+            raise NotFound(str(blame(f'get_dataset("{name}")', error))) from error
+        if dataset is None:
+            raise NotFound(f'get_dataset("{name}") returned None.')
+        try:
+            reader = RowReader(dataset)
+            self._surveys[name] = survey(reader, [dataset, descriptor], self._recipe.key)
+        except Exception as error:
+            raise blame(f'Opening the dataset "{name}" of {self._recipe.template}', error) from error
+        self._readers[name] = reader
+
+    def _disturbed(self, names: list[str]) -> str | None:
+        for name in names:
+            reader = RowReader(self._readers[name].dataset)
+            now = survey(reader, [reader.dataset, self._descriptor], self._recipe.key)
+            if now.fingerprint != self._surveys[name].fingerprint:
+                return name
+        return None
+
+    def verify(self, fingerprints: dict[str, str]) -> None:
+        """Opens these datasets if need be, and refuses to go on if they hold other data."""
+        if fingerprints.keys() - self._readers.keys():
+            self.open(list(fingerprints))
+        for name, fingerprint in fingerprints.items():
+            if self._surveys[name].fingerprint != fingerprint:
+                raise DataChanged(
+                    f'A loader sees other samples in "{name}" than the envoy reported. If the data has changed, '
+                    "restart the envoy. If the descriptor shuffles or lists files, seed it or sort them."
+                )
+
+    def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> list[Buffer]:
+        self.verify(fingerprints)
+        start = time.perf_counter()
+        rows = self._readers[name].read(indices)
+        try:
+            return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
+        except InvalidArgument as error:
+            raise SampleError(str(error)) from None
+
+
+def _has_datasets(descriptor: Any) -> bool:
+    """False for a descriptor that is itself the dataset, as in OpenFL 1.2."""
+    method = getattr(type(descriptor), "get_dataset", ShardDescriptor.get_dataset)
+    return method is not ShardDescriptor.get_dataset or not hasattr(descriptor, "__getitem__")

@@ -1,0 +1,1 @@
+"""The wire protocol. `make protos` regenerates the stubs."""

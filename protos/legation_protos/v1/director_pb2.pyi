@@ -1,0 +1,91 @@
+from legation_protos.v1 import data_pb2 as _data_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class InviteRequest(_message.Message):
+    __slots__ = ("role", "name", "public_key", "valid_seconds")
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    VALID_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    name: str
+    public_key: str
+    valid_seconds: float
+    def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ..., public_key: _Optional[str] = ..., valid_seconds: _Optional[float] = ...) -> None: ...
+
+class EnrolRequest(_message.Message):
+    __slots__ = ("public_key", "site")
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    public_key: str
+    site: str
+    def __init__(self, public_key: _Optional[str] = ..., site: _Optional[str] = ...) -> None: ...
+
+class Certificate(_message.Message):
+    __slots__ = ("pem", "director_address")
+    PEM_FIELD_NUMBER: _ClassVar[int]
+    DIRECTOR_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    pem: str
+    director_address: str
+    def __init__(self, pem: _Optional[str] = ..., director_address: _Optional[str] = ...) -> None: ...
+
+class ListSitesRequest(_message.Message):
+    __slots__ = ("min_online", "wait_seconds")
+    MIN_ONLINE_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    min_online: int
+    wait_seconds: float
+    def __init__(self, min_online: _Optional[int] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
+
+class SiteList(_message.Message):
+    __slots__ = ("sites",)
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    sites: _containers.RepeatedCompositeFieldContainer[Site]
+    def __init__(self, sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ...) -> None: ...
+
+class Site(_message.Message):
+    __slots__ = ("name", "online", "report")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ONLINE_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    online: bool
+    report: SiteReport
+    def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[SiteReport, _Mapping]] = ...) -> None: ...
+
+class SiteReport(_message.Message):
+    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets")
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATASETS_FIELD_NUMBER: _ClassVar[int]
+    instance: str
+    address: str
+    description: str
+    sample_shape: _containers.RepeatedScalarFieldContainer[str]
+    target_shape: _containers.RepeatedScalarFieldContainer[str]
+    datasets: _containers.RepeatedCompositeFieldContainer[_data_pb2.DatasetInfo]
+    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ...) -> None: ...
+
+class RetireRequest(_message.Message):
+    __slots__ = ("site",)
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    site: str
+    def __init__(self, site: _Optional[str] = ...) -> None: ...
+
+class Briefing(_message.Message):
+    __slots__ = ("withdrawn_keys",)
+    WITHDRAWN_KEYS_FIELD_NUMBER: _ClassVar[int]
+    withdrawn_keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ...) -> None: ...

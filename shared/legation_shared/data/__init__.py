@@ -1,0 +1,1 @@
+"""Descriptors, samples and how samples become batches."""

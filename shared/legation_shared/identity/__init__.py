@@ -1,0 +1,1 @@
+"""Who is who: certificates, homes and enrolment."""

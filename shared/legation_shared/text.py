@@ -1,0 +1,49 @@
+"""Shows text from other parties without letting it act."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Spells out control and invisible characters, which could redraw a terminal, except those in `keep`."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def _cells(self) -> list[list[str]]:
+        return [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+
+    def text(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+    def html(self) -> str:
+        rows = (
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for at, row in enumerate(self._cells())
+            for tag in ["td" if at else "th"]
+        )
+        # The classes keep Jupyter from typesetting what stands between dollar signs.
+        return f'<table class="tex2jax_ignore mathjax_ignore"><tr>{"</tr><tr>".join(rows)}</tr></table>'
+
+
+class Tabular:
+    """Shows as a table, in a terminal and in Jupyter."""
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()

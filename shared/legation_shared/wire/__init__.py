@@ -1,0 +1,1 @@
+"""Bytes and calls between processes."""
