@@ -6,6 +6,8 @@ import time
 from harness import background, rate
 from shards import arrays
 
+PREFETCH = 16  # batches; autotuning may claim half the memory in each of the two processes
+
 
 def _serve(pipe):
     import tensorflow as tf
@@ -25,7 +27,7 @@ def served_rate(build, batch):
     ours, theirs = multiprocessing.Pipe()
     with background(_serve, theirs):
         distribute = tf.data.experimental.service.distribute("parallel_epochs", ours.recv(), compression=None)
-        batches = build(tf).prefetch(tf.data.AUTOTUNE).apply(distribute).prefetch(tf.data.AUTOTUNE)
+        batches = build(tf).prefetch(PREFETCH).apply(distribute).prefetch(PREFETCH)
         iterator = batches.as_numpy_iterator()
         next(iterator)
         found = rate(iterator, batch)

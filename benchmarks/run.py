@@ -9,4 +9,6 @@ if __name__ == "__main__":
     for suite in sys.argv[1:] or SUITES:
         for result in importlib.import_module(suite).run():
             peer = f"{result.peer} {result.theirs:,.1f}, {result.ratio:.2f}×" if result.peer else ""
-            print(f"{result.case}: {result.ours:,.1f} {result.unit}  {peer}  {'' if result.met else 'MISSED'}", flush=True)
+            print(
+                f"{result.case}: {result.ours:,.1f} {result.unit}  {peer}  {'' if result.met else 'MISSED'}", flush=True
+            )

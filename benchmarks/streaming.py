@@ -60,7 +60,10 @@ def run():
             three = isolated(stream_rate, array_sites(3, *data), batch)
             yield Result(f"{label(data, batch)}, three envoys", "samples/s", three, "one envoy", ours, at_least=0.7)
     yield Result("`fed.dataset()` and first batch, three envoys", "ms", isolated(first_batch), at_most=100)
-    for name, arguments in (("import legation", ["-c", "import legation"]), ("legation --help", ["-m", "legation", "-h"])):
+    for name, arguments in (
+        ("import legation", ["-c", "import legation"]),
+        ("legation --help", ["-m", "legation", "-h"]),
+    ):
         took = milliseconds(lambda a=arguments: subprocess.run([sys.executable, *a], capture_output=True, check=True))
         yield Result(f"`{name}`", "ms", took, at_most=300)
     for data, batch in ((MNIST, 32), (IMAGES, 64)):

@@ -52,7 +52,7 @@ def _before_fork() -> None:
     folder = framing.socket_folder()
     listener = socket.create_server(f"{folder}/relay", family=socket.AF_UNIX)
     _relay, _relay_process = f"{folder}/relay", os.getpid()
-    atexit.register(lambda: relay_path() or shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: None if relay_path() else shutil.rmtree(folder, ignore_errors=True))
     threading.Thread(target=_accept, args=[listener], name="legation-relay", daemon=True).start()
 
 

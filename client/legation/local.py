@@ -34,9 +34,7 @@ class LocalFederation(Federation):
         timeout: Seconds to wait for the sites to load their data.
     """
 
-    def __init__(
-        self, sites: Mapping[str, SiteConfig], *, timeout: float = 300, reconnect_timeout: float = 60
-    ) -> None:
+    def __init__(self, sites: Mapping[str, SiteConfig], *, timeout: float = 300, reconnect_timeout: float = 60) -> None:
         if not isinstance(sites, Mapping):
             raise InvalidArgument(f'Found a {type(sites).__name__}; expected a dict such as {{"a": "a.yaml"}}.')
         self.home = Path(tempfile.mkdtemp(prefix="legation-"))
@@ -134,4 +132,5 @@ def _class_name(dumper: yaml.SafeDumper, kind: type) -> yaml.Node:
 _Dumper.add_representer(str, _quoted)
 _Dumper.add_multi_representer(PurePath, _quoted)
 _Dumper.add_multi_representer(type, _class_name)
-_Dumper.add_multi_representer(np.generic, lambda dumper, value: dumper.represent_data(value.item()))
+for _kind in (np.number, np.bool_):
+    _Dumper.add_multi_representer(_kind, lambda dumper, value: dumper.represent_data(value.item()))

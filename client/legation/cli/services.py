@@ -100,7 +100,9 @@ def init(folder: Path) -> None:
     from legation_envoy.starter import write_starter
 
     config = shlex.quote(str(write_starter(folder)))
-    click.echo(f"Wrote {config}. Next:\n  legation envoy check -sc {config}\n  legation envoy start -n NAME -sc {config}")
+    click.echo(
+        f"Wrote {config}. Next:\n  legation envoy check -sc {config}\n  legation envoy start -n NAME -sc {config}"
+    )
 
 
 @envoy.command()

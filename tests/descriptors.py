@@ -1,0 +1,135 @@
+"""Descriptors that the tests' envoys load."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import legation
+
+SECRET = "patient Kari Nordmann"
+
+
+class Counting(legation.ShardDescriptor):
+    """Sample i is a vector filled with i, and the label i."""
+
+    dataset_types = ("train", "val")
+    dataset_description = "Counting"
+
+    def __init__(self, start=0, size=100, width=4):
+        self.sample_shape, self.target_shape = (width,), ()
+        self.y = np.arange(start, start + size)
+        self.x = np.repeat(self.y[:, None], width, axis=1).astype("float32")
+
+    def get_dataset(self, dataset_type="train"):
+        part = slice(None) if dataset_type == "train" else slice(None, None, 10)
+        return legation.ArrayDataset(self.x[part], self.y[part])
+
+
+class Troubled:
+    """A descriptor that is itself the dataset, and misbehaves at index `at`, which no fingerprint reads."""
+
+    def __init__(self, trouble="raise", at=501, size=1000):
+        self.trouble, self.at, self.size = trouble, at, size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        if index == self.at:
+            if self.trouble == "raise":
+                raise ValueError(SECRET)
+            if self.trouble == "die" or (self.trouble == "die once" and not Path("died").exists()):
+                Path("died").touch()
+                os._exit(7)
+            if self.trouble == "hang":
+                Path("hanging").touch()
+                time.sleep(600)
+        return np.full(4, index, "float32"), index
+
+
+class Reshuffling:
+    """Shuffles with the global generator on every call."""
+
+    def get_dataset(self, dataset_type):
+        return [(np.zeros(4, "float32"), label) for label in random.sample(range(200), 200)]
+
+
+class Unsteady:
+    """Has another order in every process."""
+
+    def get_dataset(self, dataset_type):
+        return [(np.zeros(4, "float32"), label) for label in np.random.default_rng().permutation(200)]
+
+
+DTYPES = [*map(np.dtype, "?bBhHiIqQefdFD"), np.dtype("M8[s]"), ml_dtypes.bfloat16]
+
+
+def invented(structure, index):
+    """Sample `index` of the made-up dataset number `structure`."""
+    plan, noise = np.random.default_rng(structure), np.random.default_rng([structure, index])
+
+    def node(depth):
+        kind = plan.integers(9 if depth < 3 else 6)
+        if kind < 3:
+            shape = plan.integers(4, size=plan.integers(4))
+            return noise.integers(100, size=shape).astype(DTYPES[plan.integers(len(DTYPES))])[()]
+        if kind < 6:
+            return [index, index / 7, f"é{index}\0", bytes(index % 5), index % 2 == 0, None][plan.integers(6)]
+        fields = [node(depth + 1) for _ in range(plan.integers(1, 4))]
+        return tuple(fields) if kind < 8 else {f"k{at}": field for at, field in enumerate(fields)}
+
+    return node(0)
+
+
+class Invented:
+    """The dataset "7:10:20" holds samples 10 to 19 of structure 7. Each site serves the range at its `position`."""
+
+    sample_shape = target_shape = ()
+
+    def __init__(self, position):
+        self.position = position
+
+    def get_dataset(self, dataset_type):
+        structure, *cuts = map(int, dataset_type.split(":"))
+        return [invented(structure, index) for index in range(*cuts[self.position : self.position + 2])]
+
+
+class OpenFLStyle:
+    """The kinds of dataset that OpenFL's tutorials return."""
+
+    def __init__(self, rank_worldsize="1,1"):
+        self.rank, self.worldsize = map(int, rank_worldsize.split(","))
+
+    sample_shape = property(lambda self: ["2", "3"])
+    target_shape = property(lambda self: ["0"])
+    dataset_description = property(lambda self: f"shard {self.rank} of {self.worldsize}")
+
+    def get_dataset(self, dataset_type):
+        from PIL import Image
+
+        if dataset_type == "train":
+            return np.arange(10.0).reshape(5, 2)
+        if dataset_type == "images":
+            return [(Image.new(mode, (3, 2), 9), at) for at, mode in enumerate(["RGB", "RGB", "L"])]
+        if dataset_type == "nested":
+            return [(np.zeros(2), (person, person + 10)) for person in range(3)]
+        if dataset_type == "masks":
+            return [(np.zeros(2), np.ones(2, dtype)) for dtype in ("uint8", "float64")]
+        if dataset_type == "torch":
+            import torch
+
+            return [(torch.ones(2, requires_grad=True), torch.tensor(at), "name") for at in range(3)]
+        if dataset_type != "none":
+            raise ValueError("Wrong dataset type")
+        return None
+
+
+class Audio:
+    sample_shape, target_shape = (-1,), ()
+
+    def get_dataset(self, dataset_type):
+        return [(np.ones(3 + index % 4, "float32"), index) for index in range(20)]

@@ -1,0 +1,35 @@
+"""The demo, outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_the_demo_runs_from_an_installed_copy(tmp_path, route):
+    def python(*arguments, **options):
+        done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    source = f"git+{ROOT.as_uri()}"
+    if route == "wheel":
+        python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+        [source] = tmp_path.glob("*.whl")
+    elif not (ROOT / ".git").exists():
+        pytest.skip("not a git checkout")
+    python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", tmp_path / "lib", source)
+    outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "lib")}}
+    assert python("-c", "import legation_envoy as e; print(e.__file__)", **outside).startswith(str(tmp_path))
+    said = python("-m", "legation", "demo", **outside)
+    assert said.count("online") == 3
+    assert float(re.search(r"accuracy ([\d.]+)%", said)[1]) > 90
+
+
+def test_importing_is_light():
+    code = "import sys, legation.cli; assert not {'numpy', 'grpc', 'pydantic'} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
