@@ -65,7 +65,7 @@ class Unsteady:
         return [(np.zeros(4, "float32"), label) for label in np.random.default_rng().permutation(200)]
 
 
-DTYPES = [*map(np.dtype, "?bBhHiIqQefdFD"), np.dtype("M8[s]"), ml_dtypes.bfloat16]
+DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), np.dtype("M8[s]"), ml_dtypes.bfloat16]
 
 
 def invented(structure, index):

@@ -25,7 +25,7 @@ from legation_shared.wire.values import Buffer
 
 log = logging.getLogger("legation")
 
-PART_BYTES = 2_500_000  # a little over the consumer's block, and under one message
+PART_BYTES = 1_250_000  # a little over the consumer's block, and under one message
 PART_SECONDS = 0.2  # the longest that one stream keeps a loader from the others
 _WORTH_SHARING_SECONDS = 0.005
 
