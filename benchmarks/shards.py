@@ -36,3 +36,9 @@ class Arrays:
 def array_sites(sites, shape, dtype, count, plain=False):
     params = {"shape": shape, "dtype": dtype, "count": count // sites, "plain": plain}
     return {f"site{number}": {"template": "shards.Arrays", "params": params} for number in range(sites)}
+
+
+def model(size, tensors=20):
+    """`size` bytes of float32."""
+    random = np.random.default_rng(0)
+    return {f"t{at}": random.random(size // 4 // tensors, "float32") for at in range(tensors)}

@@ -1,6 +1,10 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
-from support import Cluster, site
+from support import ROOT, Cluster, site
 
 import legation
 
@@ -26,3 +30,20 @@ def fed():
     sites = {"a": site(start=0, size=100), "b": site(start=100, size=300), "c": site(start=400, size=200)}
     with legation.LocalFederation(sites) as federation:
         yield federation
+
+
+@pytest.fixture
+def python_for_all():
+    """A command prefix under which any account can reach this Python, even inside a private home."""
+    paths = {Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), ROOT}
+    closed = {folder for path in paths for folder in path.parents if not folder.stat().st_mode & 0o001}
+    if not closed:
+        return []
+    if len(closed) > 1 or subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("other accounts cannot reach this Python")
+    # In a mount namespace of the envoy's own, an open folder that holds only those paths covers the closed one.
+    [folder] = closed
+    inside = [path.relative_to(folder) for path in paths if folder in path.parents]
+    steps = ["cover=$(mktemp -d)", "mount -t tmpfs -o mode=755 tmpfs $cover"]
+    steps += [f"mkdir -p $cover/{path} && mount --bind {folder / path} $cover/{path}" for path in inside]
+    return ["unshare", "--mount", "sh", "-ec", "; ".join([*steps, f"mount --rbind $cover {folder}", 'exec "$@"']), "-"]

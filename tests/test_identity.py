@@ -11,7 +11,7 @@ from legation_shared.identity.home import Identity
 from legation_shared.identity.principal import DIRECTOR, Principal
 from legation_shared.streams.sites import decode_part
 from legation_shared.wire import rpc
-from legation_shared.wire.director_client import DIRECTOR_SERVICE
+from legation_shared.wire.director_client import DIRECTOR_SERVICE, EXPERIMENT_SERVICE
 from legation_shared.wire.surveys import DATA_SERVICE
 
 
@@ -54,12 +54,18 @@ ALLOWED = {
     "ListSites": USERS,
     "Retire": {"admin"},
     "Attach": {"site"},
+    **dict.fromkeys(["Submit", "Get", "List", "Cancel", "Delete", "Fetch"], USERS),
+    "Work": {"site"},
     "Describe": {"alice"},
     "Read": {"alice"},
 }
 
 
-@pytest.mark.parametrize("method", [*DIRECTOR_SERVICE.methods, *DATA_SERVICE.methods], ids=lambda method: method.name)
+@pytest.mark.parametrize(
+    "method",
+    [*DIRECTOR_SERVICE.methods, *EXPERIMENT_SERVICE.methods, *DATA_SERVICE.methods],
+    ids=lambda method: method.name,
+)
 def test_every_call_against_every_role(world, method):
     at_site = method.containing_service is DATA_SERVICE
     target = (world.oslo, Principal("site", "oslo")) if at_site else (world.address, DIRECTOR)

@@ -28,6 +28,7 @@ def test_the_demo_runs_from_an_installed_copy(tmp_path, route):
     said = python("-m", "legation", "demo", **outside)
     assert said.count("online") == 3
     assert float(re.search(r"accuracy ([\d.]+)%", said)[1]) > 90
+    assert route == "git" or float(re.search(r"federated +([\d.]+)%", said)[1]) > 85
 
 
 def test_importing_is_light():

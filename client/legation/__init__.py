@@ -12,28 +12,37 @@ from legation_shared.errors import (
     ConfigError,
     Conflict,
     DataChanged,
+    ExperimentFailed,
     InvalidArgument,
     LegationError,
+    NonDeterministic,
     NotFound,
     OutOfRange,
     SampleError,
+    SourceError,
     StateMismatch,
     Timeout,
     Unavailable,
 )
 
 if TYPE_CHECKING:
-    from legation import splits
+    from legation import splits, strategies
+    from legation.experiment import Experiment
     from legation.federation import Federation
     from legation.local import LocalFederation
+    from legation_envoy.experiments.site import Site
     from legation_shared.data.descriptor import ArrayDataset, ShardDataset, ShardDescriptor
     from legation_shared.data.download import download
     from legation_shared.data.dummy import DummyShardDescriptor
+    from legation_shared.order.determinism import guaranteed_determinism, non_deterministic
     from legation_shared.streams.dataset import Dataset
     from legation_shared.streams.stream import Stream
 
-_SUBMODULES = ("splits",)
+_SUBMODULES = ("splits", "strategies")
 _HOMES = {
+    "legation.experiment": ("Experiment",),
+    "legation_envoy.experiments.site": ("Site",),
+    "legation_shared.order.determinism": ("guaranteed_determinism", "non_deterministic"),
     "legation.federation": ("Federation",),
     "legation.local": ("LocalFederation",),
     "legation_shared.data.descriptor": ("ArrayDataset", "ShardDataset", "ShardDescriptor"),
@@ -52,21 +61,29 @@ __all__ = [
     "DataChanged",
     "Dataset",
     "DummyShardDescriptor",
+    "Experiment",
+    "ExperimentFailed",
     "Federation",
     "InvalidArgument",
     "LegationError",
     "LocalFederation",
+    "NonDeterministic",
     "NotFound",
     "OutOfRange",
     "SampleError",
     "ShardDataset",
     "ShardDescriptor",
+    "Site",
+    "SourceError",
     "StateMismatch",
     "Stream",
     "Timeout",
     "Unavailable",
     "download",
+    "guaranteed_determinism",
+    "non_deterministic",
     "splits",
+    "strategies",
 ]
 __version__ = "0.1.0"
 

@@ -3,15 +3,19 @@
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from contextlib import suppress
+from typing import Any, Self
 
 from legation.connection import Connection
+from legation.experiment import Experiment
 from legation.remote import RemoteEndpoint, open_endpoint
 from legation.shards import Shards
+from legation.submission import Tasks, submit
+from legation_director.experiments.strategies import FedAvg, Strategy, describe_strategy
 from legation_shared.data.dummy import DummyShardDescriptor
-from legation_shared.errors import InvalidArgument, Timeout, Unavailable, whole_number
+from legation_shared.errors import InvalidArgument, LegationError, Timeout, Unavailable, whole_number
 from legation_shared.identity.home import Home
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.sites import SitesSource
@@ -84,6 +88,78 @@ class Federation:
         return DummyShardDescriptor(
             model.sample_shape, model.target_shape, size, structure=model.structure, free_fields=list(model.free_fields)
         )
+
+    def submit(
+        self,
+        train: Callable[..., Any],
+        weights: Any,
+        rounds: int,
+        *,
+        validate: Callable[..., Any] | None = None,
+        best: tuple[str, str] | None = None,
+        name: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        train_on: str = "train",
+        validate_on: str = "val",
+        strategy: Strategy = FedAvg(),  # noqa: B008 (it is frozen)
+        seed: int | None = None,
+        sites: Iterable[str] | str | None = None,
+        fraction: float = 1.0,
+        min_sites: int | None = None,
+        round_timeout: float | None = None,
+        keep_rounds: int = 1,
+    ) -> Experiment:
+        """Starts an experiment, which goes on without this process.
+
+        Args:
+            train: `train(site, weights, **params)` returns `(weights, metrics)`, or only weights.
+            weights: A dict of NumPy arrays, or a PyTorch state dict.
+            validate: `validate(site, weights, **params)` returns metrics for each round's aggregated weights.
+            best: A metric and "max" or "min". The weights of the best round are kept.
+            params: Each function gets those that it names.
+            fraction: The share of the sites, rounded up, drawn to train in each round. All validate.
+            min_sites: Go on with this many, without sites that are away or fail. By default all are needed.
+            round_timeout: Seconds that training, or validating, may take in a round.
+            keep_rounds: How many of the latest rounds' weights stay on the director's disk.
+        """
+        tasks: Tasks = {"train": (train, train_on)}
+        if validate is not None:
+            tasks["validate"] = validate, validate_on
+        settings = {
+            "sites": self.shards.select(sites),
+            "seed": None if seed is None else whole_number("seed", seed, 0, 2**64 - 1),
+            "rounds": whole_number("rounds", rounds, 1),
+            "strategy": describe_strategy(strategy),
+            "fraction": fraction,
+            "min_sites": min_sites,
+            "round_timeout": round_timeout,
+            "best": best,
+            "keep_rounds": keep_rounds,
+        }
+        return self.experiment(submit(self._connection, name, tasks, weights, params, settings))
+
+    def experiment(self, name: str) -> Experiment:
+        """Attaches to an experiment of yours, from any process."""
+        return Experiment(self._connection, name)
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        params: Mapping[str, Any] | None = None,
+        sites: Iterable[str] | str | None = None,
+        timeout: float | None = None,
+        *,
+        seed: int | None = None,
+    ) -> dict[str, Any]:
+        """`function(site, **params)` from each site, by site name. It needs approval as an experiment does."""
+        settings = {"sites": self.shards.select(sites), "seed": seed}
+        call = self.experiment(submit(self._connection, None, {"run": (function, "train")}, {}, params, settings))
+        try:
+            return call.wait(timeout)._results()
+        finally:
+            with suppress(LegationError):
+                call.cancel()
+                call.delete()
 
     def close(self) -> None:
         """Ends this handle's connections and streams."""

@@ -25,6 +25,9 @@ class AccessPolicy:
     def may_stream(self, user: str) -> bool:
         return bool({user, "*"} & {*self._access.stream, *self._owners})
 
+    def may_run(self, user: str) -> bool:
+        return bool({user, "*"} & {*self._access.run, *self._owners})
+
     def require_stream(self, user: str) -> None:
         if not self.may_stream(user):
             raise AccessDenied(

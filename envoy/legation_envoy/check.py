@@ -48,7 +48,7 @@ async def _try_dataset(gatherer: Gatherer, name: str, survey: Survey) -> None:
             yield name, survey.fingerprint, indices
 
         async with aclosing(gatherer.answer(request())) as parts:
-            return [decode_part(b"".join(part)) async for part in parts]
+            return [decode_part(b"".join(part.buffers)) async for part in parts]
 
     for at, index in enumerate(np.unique(np.linspace(0, survey.length - 1, PROBES).astype(np.int64))):
         [part] = await read(np.array([index]))

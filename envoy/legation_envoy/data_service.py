@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,16 +32,23 @@ _WORTH_SHARING_SECONDS = 0.005
 Request = tuple[str, str, Indices]  # dataset, fingerprint, indices
 
 
+class Part(NamedTuple):
+    buffers: list[Buffer]
+    """Encoded rows, or an encoded error."""
+    dataset: str = ""
+    length: int = 0
+
+
 @dataclass
 class _Cost:
     """Of one sample, as last measured. The first part is small."""
 
-    size: float = PART_BYTES / 2
+    size: float = 1
     seconds: float = PART_SECONDS / 2
 
-    def part_length(self, requested: int, loaders: int) -> int:
+    def part_length(self, requested: int, loaders: int, part_bytes: int) -> int:
         share = max(-(-requested // loaders), _WORTH_SHARING_SECONDS / self.seconds)
-        return max(1, int(min(PART_BYTES / self.size, PART_SECONDS / self.seconds, share)))
+        return max(1, int(min(part_bytes / self.size, PART_SECONDS / self.seconds, share)))
 
 
 class Gatherer:
@@ -49,14 +56,16 @@ class Gatherer:
         self._catalogue, self._loaders = catalogue, loaders
         self._costs: dict[str, _Cost] = {}
 
-    async def answer(self, requests: AsyncIterator[Request]) -> AsyncGenerator[list[Buffer], None]:
+    async def answer(
+        self, requests: AsyncIterator[Request], part_bytes: int = PART_BYTES
+    ) -> AsyncGenerator[Part, None]:
         """Yields encoded parts in order, and ends with an encoded error if one occurs.
 
         Only one part more than there are loaders is ever held, whatever the consumer asks for.
         """
         parts: asyncio.Queue[asyncio.Future[Any] | None] = asyncio.Queue()
         room = asyncio.Semaphore(self._loaders.size + 1)
-        planner = asyncio.ensure_future(self._plan(requests, parts, room))
+        planner = asyncio.ensure_future(self._plan(requests, parts, room, part_bytes))
         planner.add_done_callback(lambda _: parts.put_nowait(None))
         try:
             while part := await parts.get():
@@ -67,13 +76,13 @@ class Gatherer:
             if isinstance(raised, SampleError | DataChanged):
                 log.warning("%s", raised, exc_info=raised.__cause__)
             error = public_error(raised)
-            yield encode_error(type(error)(f'Site "{self._catalogue.site}": {error}'))
+            yield Part(encode_error(type(error)(f'Site "{self._catalogue.site}": {error}')))
         finally:
             unfinished = [planner, *filter(None, (parts.get_nowait() for _ in range(parts.qsize())))]
             asyncio.gather(*unfinished, return_exceptions=True).cancel()
 
     async def _plan(
-        self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore
+        self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore, part_bytes: int
     ) -> None:
         async for name, fingerprint, indices in requests:
             survey = await self._catalogue.find(name)
@@ -88,16 +97,16 @@ class Gatherer:
             cost, start = self._costs.setdefault(name, _Cost()), 0
             while start < len(indices):
                 await room.acquire()
-                part = indices[start : start + cost.part_length(len(indices), self._loaders.size)]
+                part = indices[start : start + cost.part_length(len(indices), self._loaders.size, part_bytes)]
                 parts.put_nowait(asyncio.ensure_future(self._load(name, part, cost)))
                 start += len(part)
 
-    async def _load(self, name: str, indices: Indices, cost: _Cost) -> list[Buffer]:
+    async def _load(self, name: str, indices: Indices, cost: _Cost) -> Part:
         buffers, seconds = await self._loaders.timed("read", self._catalogue.fingerprints(), name, indices)
         # The estimates rise at once and fall by steps, as a few small samples say little about the next.
         cost.size = max(sum(map(len, buffers)) / len(indices), cost.size / 16)
         cost.seconds = max(seconds / len(indices), cost.seconds / 16, 1e-9)
-        return list(buffers)
+        return Part(list(buffers), name, len(indices))
 
 
 class DataService:
@@ -114,7 +123,7 @@ class DataService:
         self._policy.require_stream(caller.who.name)
         async with aclosing(self._gatherer.answer(_parse(request) async for request in requests)) as parts:
             async for part in parts:
-                for message in to_messages(part):
+                for message in to_messages(part.buffers):
                     yield message
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from legation.cli.common import FILE
+from legation.cli.common import FILE, name_option
 
 
 def _no_plaintext(_: click.Context, __: click.Parameter, given: bool) -> None:
@@ -43,7 +43,6 @@ _config_option = click.option(
     default="shard_config.yaml",
     show_default=True,
 )
-name_option = click.option("-n", "--name", "--shard-name", "name", required=True, help="The site's name.")
 
 
 @click.group()

@@ -29,3 +29,13 @@ def step(weights: Weights, images: Any, labels: Any, lr: float = 0.5) -> None:
 def accuracy(weights: Weights, data: Any) -> float:
     guesses = (((features(x) @ weights["w"] + weights["b"]).argmax(axis=1), y) for x, y in data.batches(256))
     return float(sum((guess == y).sum() for guess, y in guesses) / len(data))
+
+
+def train(site: Any, weights: Weights, epochs: int = 1) -> Weights:
+    for images, labels in site.data.batches(32, shuffle=True, epochs=epochs):
+        step(weights, images, labels)
+    return weights
+
+
+def validate(site: Any, weights: Weights) -> dict[str, float]:
+    return {"accuracy": accuracy(weights, site.data)}

@@ -1,14 +1,16 @@
 """What `legation demo` does."""
 
 import time
+from typing import Any
 
 from tqdm.auto import tqdm
 
 from legation import LocalFederation
 from legation.demo import model
+from legation_shared.text import Table
 
 SITES = ("lima", "oslo", "pune")
-EPOCHS = 40
+EPOCHS = ROUNDS = 40
 
 
 def run_demo() -> None:
@@ -25,3 +27,13 @@ def run_demo() -> None:
             model.step(weights, images, labels)
         rate = EPOCHS * len(train) / (time.perf_counter() - start)
         print(f"Trained on the stream: accuracy {model.accuracy(weights, val):.1%}, {rate:,.0f} samples/s")
+
+        print("\nTraining where the data lies, so that only weights leave the sites...")
+        federated = fed.submit(model.train, model.untrained(), ROUNDS, name="Federated", seed=0).wait().weights()
+        alone = fed.run(_train_alone, seed=0)
+        rows = [("federated", federated), *((f"{name} alone", alone[name]) for name in SITES)]
+        print(Table(("model", "accuracy"), [(name, f"{model.accuracy(w, val):.1%}") for name, w in rows]).text())
+
+
+def _train_alone(site: Any) -> model.Weights:
+    return model.train(site, model.untrained(), EPOCHS)

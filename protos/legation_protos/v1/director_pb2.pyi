@@ -85,7 +85,9 @@ class RetireRequest(_message.Message):
     def __init__(self, site: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
-    __slots__ = ("withdrawn_keys",)
+    __slots__ = ("withdrawn_keys", "experiments")
     WITHDRAWN_KEYS_FIELD_NUMBER: _ClassVar[int]
+    EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
     withdrawn_keys: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ...) -> None: ...
+    experiments: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -1,0 +1,95 @@
+"""Rounds of no-op training with TLS and checkpoints on, beside Flower without either."""
+
+import time
+
+import peer_flower
+import peer_tf_service
+from harness import Result, isolated, megabytes, milliseconds, peaks, pid_of
+from shards import array_sites, model
+from streaming import IMAGES
+
+import legation
+from legation import strategies
+
+KB, MB = 10**3, 10**6
+CASES = [(2, KB, 20, 600, 1), (2, 10 * MB, 20, 40, 2), (2, 100 * MB, 20, 7, 2), (8, 10 * MB, 20, 15, 2)]
+STRATEGIES = [
+    (strategies.FedAvgM(), ("FedAvgM", {"server_momentum": 0.9})),
+    (strategies.FedAdam(), ("FedAdam", {})),
+    (strategies.FedYogi(), ("FedYogi", {})),
+    (strategies.FedAdagrad(), ("FedAdagrad", {})),
+    (strategies.Median(), ("FedMedian", {})),
+    (strategies.TrimmedMean(), ("FedTrimmedAvg", {})),
+    (strategies.Krum(), ("Krum", {"num_malicious_clients": 1})),
+    (strategies.GeometricMedian(), ("FedMedian", {})),  # Flower has no geometric median
+]
+
+
+def federation(sites):
+    return legation.LocalFederation(array_sites(sites, (4,), "float32", 100))
+
+
+def round_rate(sites, size, tensors, rounds, strategy=None):
+    """Rounds a second after the first, and the director's peak megabytes."""
+
+    def train(site, weights):
+        return weights, {"clock": time.time() - started}
+
+    started = time.time()
+    with federation(sites) as fed, peaks(pid_of(fed, "director")) as memory:
+        exp = fed.submit(train, model(size, tensors), rounds + 1, strategy=strategy or strategies.FedAvg())
+        clock = [row["clock"] for row in exp.wait(progress=False).metrics if row["site"] is None]
+        return (rounds - 1) / (clock[-1] - clock[1]), memory[0]
+
+
+def growth_over_rounds():
+    with federation(2) as fed:
+        exp = fed.submit(lambda site, weights: weights, model(KB), 2200)
+        while exp.round < 200:
+            time.sleep(0.01)
+        before = megabytes(pid_of(fed, "director"))
+        exp.wait(progress=False)
+        return megabytes(pid_of(fed, "director")) - before
+
+
+def latencies():
+    with federation(2) as fed:
+        first = milliseconds(lambda: fed.submit(lambda site, w: w, model(KB), 1).wait(progress=False), repeats=1)
+        return first, milliseconds(lambda: fed.run(lambda site: len(site.data)))
+
+
+def rate_at_the_site():
+    def pull(site):
+        start, count = time.perf_counter(), 0
+        for x, _ in site.data.batches(64, shuffle=True, epochs=40):
+            count += len(x)
+        return count / (time.perf_counter() - start)
+
+    with legation.LocalFederation(array_sites(1, *IMAGES)) as fed:
+        return fed.run(pull)["site0"]
+
+
+def _name(sites, size):
+    return f"{sites} sites × {size // MB} MB" if size >= MB else f"{sites} sites × {size // KB} kB"
+
+
+def run():
+    for *case, target in [*CASES, (2, 2 * MB, 2000, 15, 1)]:
+        (theirs, their_peak), (ours, peak) = peer_flower.round_rate(*case), isolated(round_rate, *case)
+        name = _name(*case[:2]) + f" in {case[2]:,} tensors" * (case[2] > 20)
+        yield Result(name, "rounds/s", ours, "Flower", theirs, at_least=target)
+        if case[1] == 100 * MB:
+            yield Result(f"Director's peak, {name}", "MB", peak, "Flower", their_peak, at_most=500)
+            yield Result(
+                "Director's peak, 8 sites × 100 MB", "MB", isolated(round_rate, 8, 100 * MB, 20, 3)[1], at_most=peak
+            )
+    for ours, theirs in STRATEGIES:
+        case = 5, 10 * MB, 20, 6
+        rates = isolated(round_rate, *case, ours)[0], f"Flower {theirs[0]}", peer_flower.round_rate(*case, theirs)[0]
+        yield Result(f"{type(ours).__name__}, {_name(*case[:2])}", "rounds/s", *rates, at_least=1)
+    yield Result("Director's growth over 2,000 small rounds", "MB", isolated(growth_over_rounds), at_most=5)
+    first, call = isolated(latencies)
+    yield Result("Submit to the end of round 1", "ms", first, at_most=2000)
+    yield Result("`fed.run` at two sites", "ms", call, at_most=2000)
+    ours, theirs = isolated(rate_at_the_site), isolated(peer_tf_service.array_rate, *IMAGES, 64)
+    yield Result("224×224×3 by 64, in a task", "samples/s", ours, "tf.data service", theirs, at_least=2)

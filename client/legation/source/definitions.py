@@ -1,0 +1,139 @@
+"""Finds the text that defined a function or a class, in a script or a notebook cell."""
+
+import __future__
+
+import ast
+import inspect
+import linecache
+import symtable
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from types import FunctionType
+from typing import Any
+
+from legation_shared.errors import SourceError
+
+Namespace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Definition:
+    text: str
+    node: Any
+    namespace: Namespace
+    """Its globals, with the variables of any function around it."""
+    lazy_annotations: bool
+
+    def names(self) -> dict[str, bool]:
+        """The outside names that it uses, and for each whether it is needed at once or only in a later call."""
+        found: dict[str, bool] = {}
+        tables = [(symtable.symtable(self.text, "<source>", "exec"), True)]
+        for table, at_once in tables:
+            for symbol in table.get_symbols():
+                name = symbol.get_name()
+                if (
+                    symbol.is_referenced()
+                    and symbol.is_global()
+                    and not (symbol.is_declared_global() and name not in self.namespace)
+                ):
+                    found[name] = found.get(name, False) or at_once
+            tables += [(child, at_once and not isinstance(child, symtable.Function)) for child in table.get_children()]
+        return dict(sorted(found.items()))
+
+
+@lru_cache(maxsize=512)
+def parsed(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError:  # a cell that never ran
+        return ast.Module([], [])
+
+
+def texts_of(namespace: Namespace) -> list[str]:
+    """The cells that ran in a namespace, latest first, and its file."""
+    cells = namespace.get("In") if "get_ipython" in namespace else None
+    return [*reversed(cells or []), "".join(linecache.getlines(namespace.get("__file__") or "", namespace))]
+
+
+def unwrapped(value: Any) -> Any:
+    """The function under any decorators."""
+    inner = inspect.unwrap(value) if callable(value) and not isinstance(value, type) else value
+    for held in _closure(inner).values() if isinstance(inner, FunctionType) else ():
+        if isinstance(held, FunctionType) and held is not value and held.__globals__.get(held.__name__) is value:
+            return held
+    return inner
+
+
+def _closure(function: FunctionType) -> Namespace:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if cell != type(cell)():  # not empty
+            found[name] = cell.cell_contents
+    return found
+
+
+def _text_around(function: FunctionType) -> str:
+    try:
+        return "".join(inspect.findsource(function.__code__)[0])
+    except OSError:
+        return ""
+
+
+def _starts(node: Any) -> int:
+    return int(min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))))
+
+
+def _nodes_of(function: FunctionType, tree: ast.AST) -> list[Any]:
+    code, kinds = function.__code__, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    nodes: list[Any] = [node for node in ast.walk(tree) if isinstance(node, kinds)]
+    nodes = [n for n in nodes if (getattr(n, "name", "<lambda>"), _starts(n)) == (code.co_name, code.co_firstlineno)]
+    spans = {(line, column) for line, _, column, end in code.co_positions() if column or end}
+    return nodes if len(nodes) < 2 else [n for n in nodes if (n.body.lineno, n.body.col_offset) in spans][:1]
+
+
+def define_function(function: FunctionType) -> Definition:
+    text = _text_around(function)
+    if not (nodes := _nodes_of(function, parsed(text))):
+        raise _no_source(function.__name__)
+    return _definition(text, nodes[0], [function], function.__globals__)
+
+
+def define_class(kind: type, namespace: Namespace) -> Definition:
+    """A method leads to the very cell that defined its class, however often the name was used since."""
+    methods = [method for method in _methods(kind) if _nodes_of(method, parsed(_text_around(method)))]
+    for text in map(_text_around, methods) if methods else texts_of(namespace):
+        tree = parsed(text)
+        named = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.name == kind.__name__]
+        for node in sorted(named, key=_starts, reverse=True):
+            if not methods or any(_nodes_of(method, node) for method in methods):
+                return _definition(text, node, methods, methods[0].__globals__ if methods else namespace)
+    raise _no_source(kind.__name__)
+
+
+def _methods(kind: type) -> Iterator[FunctionType]:
+    for member in vars(kind).values():
+        for attribute in ("__func__", "fget", "func"):
+            member = getattr(member, attribute, member)
+        if isinstance(method := unwrapped(member), FunctionType) and method.__module__ == kind.__module__:
+            yield method
+
+
+def _definition(text: str, node: Any, functions: list[FunctionType], namespace: Namespace) -> Definition:
+    own = ""
+    if not isinstance(node, ast.Lambda):
+        own = textwrap.dedent("\n".join(text.split("\n")[_starts(node) - 1 : node.end_lineno]))
+    if list(map(ast.dump, parsed(own).body)) != [ast.dump(node)]:  # dedenting can change a long string
+        own = ast.unparse(node)
+    for function in functions:
+        namespace = namespace | _closure(function)
+    lazy = any(function.__code__.co_flags & __future__.annotations.compiler_flag for function in functions)
+    return Definition(own, node, namespace, lazy or namespace.get("annotations") is __future__.annotations)
+
+
+def _no_source(name: str) -> SourceError:
+    return SourceError(
+        f"The source of {name} cannot be found. Define it with `def` or `class` in a file, or in a notebook cell "
+        "without a cell magic such as %%time. If its file has changed since it was run, run it again."
+    )

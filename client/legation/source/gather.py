@@ -1,0 +1,214 @@
+"""Builds one module from functions and all that they reach. The same code gives the same text, and digest."""
+
+import ast
+import builtins
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+from legation.source.definitions import (
+    Definition,
+    Namespace,
+    define_class,
+    define_function,
+    parsed,
+    texts_of,
+    unwrapped,
+)
+from legation.source.literals import literal
+from legation.source.modules import find_module, imported_by, own_files
+from legation_shared.errors import SourceError
+from legation_shared.experiments.messages import MAIN_MODULE, Phase
+
+_ABSENT: Any = object()
+
+
+@dataclass
+class _Statement:
+    text: str
+    after: list[str] = field(default_factory=list)
+    """The names that must be bound before it runs."""
+    rank: int = 0
+    """Constants come first, then functions, which may be called while a class is built, then classes."""
+
+
+def gather(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], dict[Phase, str]]:
+    """The source files by path, and the name of each function in the main one."""
+    module, names = _Module(), {}
+    for phase, function in functions.items():
+        name = getattr(unwrapped(function), "__name__", "")
+        names[phase] = name if name.isidentifier() and name not in module.values else f"{phase}_function"
+        module.bind(names[phase], function, getattr(unwrapped(function), "__globals__", {}), "the experiment")
+    text = module.text()
+    try:
+        compile(text, MAIN_MODULE, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise SourceError(f"The code cannot stand on its own: {error.msg}. Keep such values in site.state.") from None
+    return {f"{MAIN_MODULE}.py": text, **own_files(list(imported_by(parsed(text), "")))}, names
+
+
+class _Module:
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self._imports: set[str] = set()
+        self._statements: dict[str, _Statement] = {}
+        self._lazy_annotations = False
+
+    def bind(self, name: str, value: Any, namespace: Namespace, user: str) -> None:
+        """Has `name` mean `value` in the module. `user` is the code that needs it."""
+        if name in self.values:
+            if self.values[name] is not value:
+                raise SourceError(
+                    f'"{name}" stands for two different things, one of them in {user}. Rename one or, if you have '
+                    "redefined it, run the cells that use it again."
+                )
+            return
+        self.values[name] = value
+        inner = unwrapped(value)
+        if isinstance(value, ModuleType):
+            self._imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
+        elif isinstance(inner, FunctionType | type) and not _home_of(value):
+            self._define(name, value, inner, namespace, user)
+        elif statement := self._import_for(name, value, namespace):
+            self._imports.add(statement)
+        else:
+            self._constant(name, value, namespace, user)
+
+    def _import_for(self, name: str, value: Any, namespace: Namespace) -> str | None:
+        """The user's own import statement if there is one, since that names the public place."""
+        if type(value) in (int, float, bool, str, bytes, type(None), tuple):
+            return None
+        written = [place for place in _written_imports(name, namespace) if _found_at(*place) is value]
+        if place := next(iter(written), None) or _home_of(value):
+            return f"from {place[0]} import {place[1]}" + f" as {name}" * (name != place[1])
+        return None
+
+    def _constant(self, name: str, value: Any, namespace: Namespace, user: str) -> None:
+        statement = self._statements[name] = _Statement("")
+
+        def need(module: str) -> str:
+            self.bind(module, sys.modules[module], {}, user)
+            return module
+
+        def other(item: Any) -> str:
+            own_name = getattr(item, "__name__", None)
+            if item is value or not isinstance(own_name, str) or not own_name.isidentifier():
+                raise _cannot_travel(name, item, user)
+            self.bind(own_name, item, namespace, user)
+            statement.after.append(own_name)
+            return own_name
+
+        statement.text = f"{name} = {literal(value, need, other)}"
+
+    def _define(self, name: str, value: Any, inner: Any, namespace: Namespace, user: str) -> None:
+        found = define_class(inner, namespace) if isinstance(inner, type) else define_function(inner)
+        if inner is not value and not getattr(found.node, "decorator_list", None):
+            raise _cannot_travel(name, value, user)
+        own_name = getattr(found.node, "name", name)
+        if own_name != name:
+            self.bind(own_name, value, namespace, user)
+            self._statements[name] = _Statement(f"{name} = {own_name}", [own_name], 1)
+            return
+        _check_fresh(name, inner, found)
+        names, text = found.names(), f"{name} = {found.text}" if isinstance(found.node, ast.Lambda) else found.text
+        self._statements[name] = _Statement(text, [n for n in names if names[n]], 2 if isinstance(inner, type) else 1)
+        self._lazy_annotations |= found.lazy_annotations
+        for used in names:
+            if used in found.namespace and not (used.startswith("__") and used.endswith("__")):
+                self.bind(used, found.namespace[used], found.namespace, name)
+            elif (
+                not hasattr(builtins, used)
+                and not used.startswith("__")
+                and not (names[used] and found.lazy_annotations)
+            ):
+                raise SourceError(f'{name} uses "{used}", which is not defined. Run the cell that defines it.')
+        for module in _submodules(found):
+            self._imports.add(
+                f"__import__({module!r})" if module.partition(".")[0] not in self.values else f"import {module}"
+            )
+
+    def text(self) -> str:
+        ordered: dict[str, str] = {}
+
+        def place(name: str, path: tuple[str, ...] = ()) -> None:
+            if name in self._statements and name not in ordered and name not in path:
+                for needed in self._statements[name].after:
+                    place(needed, (*path, name))
+                ordered[name] = self._statements[name].text
+
+        found = self._statements
+        latest_first = list(reversed(found))  # what a definition uses is found after it
+        for name in sorted(latest_first, key=lambda name: (bool(found[name].after), found[name].rank)):
+            place(name)
+        imports = ["from __future__ import annotations"] * self._lazy_annotations
+        imports += sorted(self._imports, key=lambda line: (line[0] != "i", line))
+        constants = [ordered.pop(name) for name in list(ordered) if not found[name].rank and not found[name].after]
+        head = "\n\n".join(filter(None, map("\n".join, (imports, constants))))
+        return "\n\n\n".join(filter(None, [head, *ordered.values()])) + "\n"
+
+
+def _found_at(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, _ABSENT)
+
+
+def _home_of(value: Any) -> tuple[str, str] | None:
+    """The module and name under which a function or class can be imported, by the shortest public path."""
+    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+    if not isinstance(module, str) or not isinstance(name, str):
+        return None
+    parts = module.split(".")
+    places = [(".".join(parts[:depth]), name) for depth in range(1, len(parts) + 1)]
+    places = [("legation", name)] * module.startswith("legation_") + places
+    return next((place for place in places if _found_at(*place) is value and find_module(place[0])), None)
+
+
+def _written_imports(name: str, namespace: Namespace) -> Iterator[tuple[str, str]]:
+    for text in texts_of(namespace):
+        for node in ast.walk(parsed(text)):
+            if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                aliases = (alias for alias in node.names if (alias.asname or alias.name) in (name, "*"))
+                yield from ((node.module, name if alias.name == "*" else alias.name) for alias in aliases)
+
+
+def _submodules(found: Definition) -> Iterator[str]:
+    """Those that the user imported as `import a.b`, and that this code reaches as `a.b`."""
+    written = {
+        alias.name
+        for text in texts_of(found.namespace)
+        for node in ast.walk(parsed(text))
+        if isinstance(node, ast.Import)
+        for alias in node.names
+    }
+    for node in ast.walk(found.node):
+        if isinstance(node, ast.Attribute):
+            root, _, rest = ast.unparse(node).partition(".")
+            if isinstance(module := found.namespace.get(root), ModuleType):
+                path = f"{module.__name__}.{rest}"
+                if any(f"{name}.".startswith(f"{path}.") for name in written):
+                    yield path
+
+
+def _check_fresh(name: str, value: Any, found: Definition) -> None:
+    """Defaults and bases were fixed when the definition ran. At a site they are looked up again."""
+    if isinstance(value, type):
+        pairs = list(zip(found.node.bases, vars(value).get("__orig_bases__", value.__bases__), strict=False))
+    else:
+        pairs = list(zip(found.node.args.defaults, value.__defaults__ or (), strict=False))
+    for node, then in pairs:
+        if isinstance(node, ast.Name) and node.id not in found.namespace and not hasattr(builtins, node.id):
+            found.namespace[node.id] = then  # a variable of a function that has since returned
+        now = found.namespace.get(node.id, then) if isinstance(node, ast.Name) else then
+        changed = now is not then and (repr(now) != repr(then) or isinstance(then, type))
+        if changed and not isinstance(now, FunctionType):
+            raise SourceError(
+                f'"{ast.unparse(node)}" has changed since {name} was defined. Run the cell of {name} again.'
+            )
+
+
+def _cannot_travel(name: str, value: Any, user: str) -> SourceError:
+    return SourceError(
+        f'{user} uses "{name}", which holds a {type(value).__name__} and cannot travel as source. Create it inside '
+        "the function, or pass arrays and plain values in params={...}."
+    )

@@ -1,0 +1,1 @@
+"""Rounds, strategies and their store."""

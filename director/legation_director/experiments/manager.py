@@ -1,0 +1,124 @@
+"""All experiments of a director: admits them, runs them and finds them."""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Callable
+
+from legation_director.experiments.aggregation import check_values
+from legation_director.experiments.blobs import FileBlob
+from legation_director.experiments.rounds import Failure, Plan
+from legation_director.experiments.runner import Runner
+from legation_director.experiments.store import Record, Store
+from legation_director.registry import Registry
+from legation_shared.errors import Conflict, InvalidArgument, LegationError, NotFound, Unavailable, choices
+from legation_shared.experiments.messages import Job
+from legation_shared.experiments.weights import Layout
+from legation_shared.identity.principal import ADMIN
+from legation_shared.wire.flow import Inflow
+
+log = logging.getLogger("legation")
+
+MAX_UNFINISHED = 32  # for each user
+
+
+class Manager:
+    def __init__(self, store: Store, registry: Registry, on_change: Callable[[], None]) -> None:
+        """`on_change` is called whenever an experiment starts or ends."""
+        self.store, self._registry, self._on_change = store, registry, on_change
+        self.records = {record.id: record for record in store.load()}
+        self.runners: dict[str, Runner] = {}
+        self.tasks: dict[str, asyncio.Task[None]] = {}
+        self._arriving: dict[str, Job] = {}
+        for record in self.records.values():
+            if not record.outcome:
+                try:
+                    self._start(record, record.job())
+                except (OSError, LegationError) as error:
+                    record.outcome, record.failure = "failed", Failure(f"Its files cannot be read: {error}")
+
+    def _start(self, record: Record, job: Job) -> None:
+        def ended(task: "asyncio.Task[None]") -> None:
+            del self.runners[record.id], self.tasks[record.id]
+            self._on_change()
+            if not task.cancelled() and task.exception():
+                log.error('The end of experiment "%s" could not be stored: %s', record.name, task.exception())
+
+        self.runners[record.id] = runner = Runner(record, job, self.store, self._registry.online)
+        self.tasks[record.id] = asyncio.create_task(runner.run())
+        self.tasks[record.id].add_done_callback(ended)
+        self._on_change()
+
+    def at(self, site: str) -> list[str]:
+        """The ids of the experiments that a site takes part in now."""
+        return [key for key, runner in self.runners.items() if site in runner.record.plan.sites]
+
+    def visible(self, user: str) -> list[Record]:
+        return [record for record in self.records.values() if user in (record.user, ADMIN.name)]
+
+    def find(self, wanted: str, user: str) -> Record:
+        """By id or name. Another user's experiment is not found."""
+        record = self.records.get(wanted) or next((r for r in self.records.values() if r.name == wanted), None)
+        if record is None or user not in (record.user, ADMIN.name):
+            names = [record.name for record in self.visible(user)][-20:]
+            raise NotFound(f'User "{user}" has no experiment "{wanted:.100}". {choices(wanted[:100], names)}')
+        return record
+
+    async def submit(self, key: str, job: Job, plan: Plan, inflow: Inflow) -> Record:
+        if key in self.records:
+            return self.find(key, job.user)
+        self._admit(key, job, plan)
+        layout = Layout(job.tensors)
+        self._arriving[key] = job
+        try:
+            record = self.store.draft(key, job, plan)
+            try:
+                weights = FileBlob.create(record.weights_file(0), layout.size, layout.safetensors_header())
+                async for piece in inflow.pieces(layout.size):
+                    weights.append(piece)
+                await asyncio.to_thread(check_values, layout, weights, None)
+                await asyncio.to_thread(weights.save, record.weights_file(0))
+            except BaseException:
+                shutil.rmtree(record.folder, ignore_errors=True)
+                raise
+        except BaseException:
+            del self._arriving[key]
+            raise
+        await asyncio.shield(self._add(record, job))  # a caller who hangs up must not cut the commit in two
+        return record
+
+    async def _add(self, record: Record, job: Job) -> None:
+        try:
+            await self.store.add(record, job)
+        finally:
+            del self._arriving[record.id]
+        self.records[record.id] = record
+        self._start(record, job)
+        log.info('User "%s" submitted experiment "%s".', job.user, job.name)
+
+    def _admit(self, key: str, job: Job, plan: Plan) -> None:
+        if key in self._arriving:
+            raise Unavailable("This experiment is still arriving on another call.")
+        if job.name in [r.name for r in self.records.values()] + [j.name for j in self._arriving.values()]:
+            raise Conflict(
+                f'The name "{job.name}" is in use. Choose another, attach with fed.experiment("{job.name}"), or '
+                f"remove that one with: legation experiments delete {job.name}"
+            )
+        jobs = [*(runner.job for runner in self.runners.values()), *self._arriving.values()]
+        if sum(other.user == job.user for other in jobs) >= MAX_UNFINISHED:
+            raise InvalidArgument(
+                f'User "{job.user}" has {MAX_UNFINISHED} unfinished experiments, the limit. Cancel some.'
+            )
+        if plan.sites != sorted(set(plan.sites) & self._registry.reports.keys()):
+            raise NotFound(f"The sites must be registered and in name order. {choices('', self._registry.reports)}")
+
+    async def cancel(self, record: Record) -> None:
+        if record.id in self.runners:
+            self.runners[record.id].cancel()
+            await asyncio.wait([self.tasks[record.id]])
+
+    async def delete(self, record: Record) -> None:
+        if not record.outcome:
+            raise Conflict(f'Experiment "{record.name}" has not ended. Cancel it first.')
+        await self.store.delete(record)
+        self.records.pop(record.id, None)

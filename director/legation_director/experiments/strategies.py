@@ -1,0 +1,216 @@
+"""How updates become the next model.
+
+A strategy is three pure functions over float64 vectors. `combine` and `step` see one slice of the model at
+a time, so they treat each coordinate on its own; whatever spans the model is decided in `shares`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from legation_shared.errors import InvalidArgument, choices
+
+Vector = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Strategy:
+    slots: ClassVar[int] = 0
+    """How many numbers it remembers for each coordinate. They start at zero."""
+
+    def fewest_sites(self) -> int:
+        return 1
+
+    def shares(self, counts: Vector, gram: Callable[[], Vector]) -> Vector:
+        """Each site's share. `gram()` gives the inner products of the sites' changes to the model."""
+        return np.asarray(counts / counts.sum())
+
+    def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
+        """The updates may be of any dtype."""
+        (first, share), *others = ((update, share) for update, share in zip(updates, shares, strict=True) if share)
+        if first.dtype == np.float64:
+            # With no wider type to hide rounding in, only this form returns equal updates unchanged.
+            return np.asarray(first + sum(((update - first) * share for update, share in others), 0.0))
+        total: Vector = np.multiply(first, share, dtype=np.float64)
+        for update, share in others:
+            total += np.multiply(update, share, dtype=np.float64)
+        return total
+
+    def step(self, current: Vector, combined: Vector, slots: Vector, first: bool) -> tuple[Vector, Sequence[Vector]]:
+        """The next weights and slots. Called only for learned tensors, and only if there are slots."""
+        raise NotImplementedError
+
+    def _require(self, name: str, low: float, high: float = math.inf, *, above: bool = False) -> None:
+        value = getattr(self, name)
+        if not isinstance(value, int | float) or not low <= value < high or (above and value == low):
+            bounds = f"{'above' if above else 'at least'} {low}" + (f" and below {high}" if high < math.inf else "")
+            raise InvalidArgument(f"{type(self).__name__}: {name} is {value!r}; expected a number {bounds}.")
+
+
+@dataclass(frozen=True)
+class FedAvg(Strategy):
+    """The mean, weighted by examples (McMahan et al., 2017)."""
+
+
+@dataclass(frozen=True)
+class FedAvgM(Strategy):
+    """FedAvg with server momentum (Hsu et al., 2019)."""
+
+    lr: float = 1.0
+    momentum: float = 0.9
+    slots = 1
+
+    def __post_init__(self) -> None:
+        self._require("lr", 0, above=True)
+        self._require("momentum", 0, 1)
+
+    def step(self, current: Vector, combined: Vector, slots: Vector, first: bool) -> tuple[Vector, Sequence[Vector]]:
+        velocity = self.momentum * slots[0] + (combined - current)
+        return current + self.lr * velocity, [velocity]
+
+
+@dataclass(frozen=True)
+class FedAdagrad(Strategy):
+    """Algorithm 2 of Reddi et al., 2021: no bias correction, and the second moment starts at tau squared."""
+
+    lr: float = 0.01
+    beta1: float = 0.0
+    tau: float = 1e-3
+    slots = 2
+
+    def __post_init__(self) -> None:
+        for name in asdict(self):
+            self._require(name, 0, 1) if name.startswith("beta") else self._require(name, 0, above=True)
+
+    def _second_moment(self, before: Any, square: Vector) -> Any:
+        return before + square
+
+    def step(self, current: Vector, combined: Vector, slots: Vector, first: bool) -> tuple[Vector, Sequence[Vector]]:
+        change = combined - current
+        m = self.beta1 * slots[0] + (1 - self.beta1) * change
+        v = self._second_moment(self.tau**2 if first else slots[1], change * change)
+        return current + self.lr * m / (np.sqrt(v) + self.tau), [m, v]
+
+
+@dataclass(frozen=True)
+class FedAdam(FedAdagrad):
+    """From the same algorithm as FedAdagrad."""
+
+    beta1: float = 0.9
+    beta2: float = 0.99
+
+    def _second_moment(self, before: Any, square: Vector) -> Any:
+        return self.beta2 * before + (1 - self.beta2) * square
+
+
+@dataclass(frozen=True)
+class FedYogi(FedAdam):
+    """From the same algorithm as FedAdagrad."""
+
+    def _second_moment(self, before: Any, square: Vector) -> Any:
+        return before - (1 - self.beta2) * square * np.sign(before - square)
+
+
+def _middle_mean(updates: Sequence[Vector], cut: int) -> Vector:
+    """The mean of each coordinate without its `cut` lowest and highest values."""
+    rows = [update.astype(np.float64) for update in updates]
+    if cut and len(rows) > 12:
+        rows = list(np.sort(np.stack(rows, axis=1), axis=1).T)
+    elif cut:  # for few sites, sorting whole rows against each other beats sorting each short column
+        for turn in range(len(rows)):
+            for at in range(turn % 2, len(rows) - 1, 2):
+                rows[at : at + 2] = np.minimum(rows[at], rows[at + 1]), np.maximum(rows[at], rows[at + 1])
+    kept = rows[cut : len(rows) - cut]
+    return FedAvg().combine(kept, np.full(len(kept), 1 / len(kept)))
+
+
+@dataclass(frozen=True)
+class Median(Strategy):
+    """The median of each coordinate, unweighted (Yin et al., 2018)."""
+
+    def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
+        return _middle_mean(updates, (len(updates) - 1) // 2)
+
+
+@dataclass(frozen=True)
+class TrimmedMean(Strategy):
+    """Drops the share `trim` of the sites, rounded down, at each end of each coordinate (Yin et al., 2018)."""
+
+    trim: float = 0.2
+
+    def __post_init__(self) -> None:
+        self._require("trim", 0, 0.5)
+
+    def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
+        return _middle_mean(updates, int(self.trim * len(updates) + 1e-9))
+
+
+def _squared_distances(gram: Vector) -> Vector:
+    return np.asarray(np.maximum(gram.diagonal()[:, None] + gram.diagonal() - 2 * gram, 0))
+
+
+@dataclass(frozen=True)
+class GeometricMedian(Strategy):
+    """The point nearest to all updates, weighted by examples, by smoothed Weiszfeld (Pillutla et al., 2022)."""
+
+    def shares(self, counts: Vector, gram: Callable[[], Vector]) -> Vector:
+        products = gram()
+        shares: Vector = counts / counts.sum()
+        smoothing = 1e-7 * math.sqrt(np.median(products.diagonal())) or 1e-30
+        for _ in range(1000):
+            inner = products @ shares
+            distances = np.sqrt(np.maximum(shares @ inner - 2 * inner + products.diagonal(), 0))
+            pull = counts / np.maximum(distances, smoothing)
+            before, shares = shares, pull / pull.sum()
+            if (abs(shares - before) <= 1e-10 * shares).all():
+                break
+        return shares
+
+
+@dataclass(frozen=True)
+class Krum(Strategy):
+    """The update nearest its n - byzantine - 2 neighbours, or the `keep` best averaged (Blanchard et al., 2017)."""
+
+    byzantine: int = 1
+    keep: int = 1
+
+    def __post_init__(self) -> None:
+        self._require("byzantine", 0)
+        self._require("keep", 1)
+
+    def fewest_sites(self) -> int:
+        return int(max(2 * self.byzantine + 3, self.keep + self.byzantine))
+
+    def shares(self, counts: Vector, gram: Callable[[], Vector]) -> Vector:
+        nearest = np.sort(_squared_distances(gram()), axis=1)[:, 1 : len(counts) - int(self.byzantine) - 1]
+        shares = np.zeros(len(counts))
+        shares[nearest.sum(axis=1).argsort(kind="stable")[: int(self.keep)]] = 1 / int(self.keep)
+        return shares
+
+
+_KINDS = {
+    kind.__name__: kind
+    for kind in (FedAvg, FedAvgM, FedAdagrad, FedAdam, FedYogi, Median, TrimmedMean, GeometricMedian, Krum)
+}
+
+
+def describe_strategy(strategy: Any) -> tuple[str, dict[str, float]]:
+    if type(strategy) not in _KINDS.values():
+        raise InvalidArgument(
+            f"The strategy is {strategy!r}; expected one from legation.strategies, such as FedAvg(). The director "
+            "runs no code of yours: for another rule, call fed.run in a loop and aggregate in the notebook."
+        )
+    return type(strategy).__name__, asdict(strategy)
+
+
+def build_strategy(name: str, settings: dict[str, Any]) -> Strategy:
+    if name not in _KINDS:
+        raise InvalidArgument(f'There is no strategy "{name}". {choices(name, _KINDS)}')
+    try:
+        return _KINDS[name](**settings)
+    except TypeError as error:
+        raise InvalidArgument(str(error)) from None

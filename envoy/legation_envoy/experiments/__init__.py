@@ -1,0 +1,1 @@
+"""Reviews experiments, and runs them in workers."""

@@ -1,0 +1,1 @@
+"""What researcher, director and site must agree on to run an experiment."""

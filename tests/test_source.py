@@ -1,0 +1,101 @@
+"""Gathering code from cells and scripts into source that runs on its own."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+# Runs cells in IPython, or joined as a script, then calls `f` from the gathered files in a clean process.
+GATHER = """
+import json, legation
+from legation.source.gather import gather
+try:
+    found = gather({"run": f})
+except legation.SourceError as error:
+    found = str(error)
+json.dump(found, open("found.json", "w"))
+"""
+IPYTHON = """
+import json, sys
+from IPython import InteractiveShell
+sys.path.insert(0, "")
+for cell in json.load(sys.stdin):
+    InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()
+"""
+
+
+@pytest.fixture(params=["ipython", "script"])
+def travel(request, tmp_path):
+    def python(*arguments, cwd=tmp_path, given=""):
+        done = subprocess.run([sys.executable, *arguments], cwd=cwd, input=given, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def run(*cells):
+        if request.param == "script":
+            (tmp_path / "script.py").write_text("\n".join([*cells, GATHER]))
+            python("script.py")
+        else:
+            python("-c", IPYTHON, given=json.dumps([*cells, GATHER]))
+        found = json.loads((tmp_path / "found.json").read_text())
+        if isinstance(found, str):
+            return found, ""
+        for path, text in found[0].items():
+            (tmp_path / "site" / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "site" / path).write_text(text)
+        call = f"from legation_experiment import *; print({found[1]['run']}())"
+        return python("-c", call, cwd=tmp_path / "site"), "".join(found[0].values())
+
+    return run
+
+
+def test_all_that_a_function_reaches_travels_and_nothing_else(travel, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text("")
+    (tmp_path / "mine/tools.py").write_text("from .base import BASE\ndef tool(): return BASE")
+    (tmp_path / "mine/base.py").write_text("BASE = 100")
+    result, source = travel(
+        "import functools, xml.dom.minidom, numpy as np\nfrom dataclasses import dataclass\nfrom os.path import join",
+        "from numpy.random import rand\nfrom mine.tools import tool\nTOKEN = 'unused secret'",
+        "class Net:\n    def size(self): return 'old'",
+        "class Base:\n    def child(self): return Net()",
+        "class Net(Base):\n    def size(self):\n        return super().child() and SIZES['a']  # a comment",
+        "@dataclass\nclass Options:\n    depth: int = 3",
+        "SIZES = {'a': (1, float('inf')), 'b': {2}}\nMEAN = np.array([1, 2], 'float32')\nhalf = lambda x: x / 2",
+        "def doubled(g):\n    def wrapper(): return 2 * g()\n    return wrapper",
+        "@doubled\ndef three(): return 3",
+        "@functools.cache\ndef even(n): return n == 0 or odd(n - 1)\ndef odd(n): return n != 0 and even(n - 1)",
+        "def make(k):\n    def add(x):\n        return x + k, '''a\n    b'''\n    return add",
+        "plus = make(5)\nTABLE = [odd]",
+        "def f():\n    return [Net().size(), Options().depth, half(MEAN).tolist(), three(), even(4), plus(1), tool(),\n"
+        "        join('a', 'b'), rand() < 1, xml.dom.minidom.Text.__name__, TABLE[0](1)]",
+    )
+    assert result == "[(1, inf), 3, [0.5, 1.0], 6, True, (6, 'a\\n    b'), 100, 'a/b', True, 'Text', True]"
+    assert "# a comment" in source and "secret" not in source and "old" not in source
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["log = open('log', 'w')", "def f(): return log"], 'f uses "log", which holds a TextIOWrapper'),
+        (["import numpy\nrows = [numpy.zeros(999)]", "def f(): return rows"], 'uses "rows", which holds a ndarray'),
+        (["def f(): return later"], 'uses "later", which is not defined'),
+        (["LR = 1", "def f(lr=LR): return lr", "LR = 2"], '"LR" has changed since f was defined'),
+        (["exec('def f(): pass')"], "The source of f cannot be found"),
+    ],
+)
+def test_what_cannot_travel_is_named(travel, cells, expected):
+    assert expected in travel(*cells)[0]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.ipynb")), ids=lambda path: path.name)
+def test_the_example_notebooks_run_in_a_kernel(path, tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(path, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("assert accuracy > 0.85, accuracy"))
+    nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="python3")
+    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
