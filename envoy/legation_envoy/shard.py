@@ -144,8 +144,8 @@ class Shard:
     def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> list[Buffer]:
         self.verify(fingerprints)
         start = time.perf_counter()
-        rows = self._readers[name].read(indices)
         try:
+            rows = self._readers[name].read_to_send(indices)
             return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
         except InvalidArgument as error:
             raise SampleError(str(error)) from None
