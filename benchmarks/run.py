@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ("streaming", "experiments")
+SUITES = ("streaming", "experiments", "order", "readers")
 
 if __name__ == "__main__":
     for suite in sys.argv[1:] or SUITES:

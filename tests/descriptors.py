@@ -133,3 +133,8 @@ class Audio:
 
     def get_dataset(self, dataset_type):
         return [(np.ones(3 + index % 4, "float32"), index) for index in range(20)]
+
+
+@legation.non_deterministic
+class Marked(Counting):
+    pass

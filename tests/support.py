@@ -1,5 +1,6 @@
 """Real processes and comparisons for the tests."""
 
+import json
 import os
 import signal
 import socket
@@ -152,3 +153,8 @@ class Cluster:
             federation.close()
         for service in self.services:
             service.crash()
+
+
+def vectors(name):
+    """Results recorded from the real systems. The file gives their provenance."""
+    return json.loads((TESTS / "data/vectors.json").read_text())[name]["cases"]

@@ -30,16 +30,22 @@ if TYPE_CHECKING:
     from legation.experiment import Experiment
     from legation.federation import Federation
     from legation.local import LocalFederation
+    from legation.scatter import scatter_dataset, scatter_indices
+    from legation.simulation import simulate
     from legation_envoy.experiments.site import Site
     from legation_shared.data.descriptor import ArrayDataset, ShardDataset, ShardDescriptor
     from legation_shared.data.download import download
     from legation_shared.data.dummy import DummyShardDescriptor
     from legation_shared.order.determinism import guaranteed_determinism, non_deterministic
+    from legation_shared.streams.combined import chain, greedy_join, zip
     from legation_shared.streams.dataset import Dataset
     from legation_shared.streams.stream import Stream
 
-_SUBMODULES = ("splits", "strategies")
+_SUBMODULES = ("pytorch", "splits", "strategies")
 _HOMES = {
+    "legation.scatter": ("scatter_dataset", "scatter_indices"),
+    "legation.simulation": ("simulate",),
+    "legation_shared.streams.combined": ("chain", "greedy_join", "zip"),
     "legation.experiment": ("Experiment",),
     "legation_envoy.experiments.site": ("Site",),
     "legation_shared.order.determinism": ("guaranteed_determinism", "non_deterministic"),
@@ -79,11 +85,17 @@ __all__ = [
     "Stream",
     "Timeout",
     "Unavailable",
+    "chain",
     "download",
+    "greedy_join",
     "guaranteed_determinism",
     "non_deterministic",
+    "scatter_dataset",
+    "scatter_indices",
+    "simulate",
     "splits",
     "strategies",
+    "zip",
 ]
 __version__ = "0.1.0"
 

@@ -20,6 +20,8 @@ from legation_shared.wire.server import serving
 
 log = logging.getLogger("legation")
 
+_WINDOW_BYTES = 2 << 20  # every site that is sending costs about three times this in memory
+
 
 async def run_director(home: Home, settings: DirectorSettings, listen: str | None, advertise: str | None) -> None:
     """`listen` and `advertise`, when given, override the settings."""
@@ -32,7 +34,9 @@ async def run_director(home: Home, settings: DirectorSettings, listen: str | Non
         registry = Registry(database, {"sample_shape": settings.sample_shape, "target_shape": settings.target_shape})
         service = DirectorService(authority, registry, Store(home.director, database))
         services = {DIRECTOR_SERVICE: service, EXPERIMENT_SERVICE: ExperimentService(service.experiments)}
-        async with serving(authority.identity(DIRECTOR), listen or settings.listen, services, authority.admit) as bound:
+        async with serving(
+            authority.identity(DIRECTOR), listen or settings.listen, services, authority.admit, _WINDOW_BYTES
+        ) as bound:
             service.advertised = advertise or dialable(bound, from_here=False)
             write_record(home.address_file, {"address": dialable(bound, from_here=True)})
             log.info("The director is listening on %s, with its state in %s.", bound, home.path)
