@@ -26,7 +26,7 @@ from legation_shared.errors import (
 )
 
 if TYPE_CHECKING:
-    from legation import splits, strategies
+    from legation import readers, splits, strategies
     from legation.experiment import Experiment
     from legation.federation import Federation
     from legation.local import LocalFederation
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from legation_shared.streams.dataset import Dataset
     from legation_shared.streams.stream import Stream
 
-_SUBMODULES = ("pytorch", "splits", "strategies")
+_SUBMODULES = ("pytorch", "readers", "splits", "strategies")
 _HOMES = {
     "legation.scatter": ("scatter_dataset", "scatter_indices"),
     "legation.simulation": ("simulate",),
@@ -90,6 +90,7 @@ __all__ = [
     "greedy_join",
     "guaranteed_determinism",
     "non_deterministic",
+    "readers",
     "scatter_dataset",
     "scatter_indices",
     "simulate",

@@ -26,10 +26,12 @@ class Registry:
         self.reports = {name: pb.SiteReport.FromString(data) for name, data in database.execute("SELECT * FROM sites")}
         self.online: dict[str, Attachment] = {}
 
-    def attach(self, name: str, report: pb.SiteReport) -> Attachment:
+    def attach(self, name: str, report: pb.SiteReport, busy: bool) -> Attachment:
         """An envoy that reconnects takes over from its own dead connection, but not from another envoy."""
         if name in self.online and self.online[name].instance != report.instance:
             raise self.name_in_use(name)
+        if busy and name in self.reports:
+            _check_meanings(name, report, self.reports[name], "it had when its unfinished experiments began")
         self.update(name, report)
         self.online[name] = Attachment(report.instance)
         return self.online[name]
@@ -49,6 +51,8 @@ class Registry:
             )
         if report.address:
             split_address(report.address)
+        for other in sorted(self.reports.keys() - {name}, key=lambda site: -_written_lines(self.reports[site])):
+            _check_meanings(name, report, self.reports[other], f'site "{other}"')
         for field in self._shapes:
             self._check_shape(name, field, parse_shape(getattr(report, field)))
         if self.reports.get(name) != report:
@@ -82,3 +86,21 @@ class Registry:
 
     def sites(self) -> list[pb.Site]:
         return [pb.Site(name=n, online=n in self.online, report=self.reports[n]) for n in sorted(self.reports)]
+
+
+def _written_lines(report: pb.SiteReport) -> int:
+    return sum(bool(meaning.line) for meaning in report.meanings.values())
+
+
+def _check_meanings(name: str, report: pb.SiteReport, other: pb.SiteReport, whose: str) -> None:
+    for key in sorted(report.meanings.keys() & other.meanings.keys()):
+        if report.meanings[key].digest != (theirs := other.meanings[key]).digest:
+            remedy = f"Put this line under params:\n  {theirs.line}"
+            if not theirs.line:
+                remedy = (
+                    f"Agree on one `{key}:` line, and put it under params at every site; `legation envoy check` shows "
+                    "each site its own. To change it at sites that have registered, the admin retires them first."
+                )
+            raise Conflict(
+                f'Envoy "{name}" has other "{key}" than {whose}, so one number would mean two things. {remedy}'
+            )

@@ -5,6 +5,7 @@ import logging
 
 from legation_envoy.loaders import LoaderPool
 from legation_protos.v1 import director_pb2 as pb
+from legation_shared.data.meanings import Meaning
 from legation_shared.data.shapes import Shape
 from legation_shared.data.survey import Structure, Survey, parse_field
 from legation_shared.errors import ConfigError, InvalidArgument, NotFound, choices
@@ -15,6 +16,7 @@ log = logging.getLogger("legation")
 
 MAX_DATASETS = 64
 MAX_NAME = 128
+_LIST_NAMES = " List the names that work in the descriptor's dataset_types."
 
 
 class Catalogue:
@@ -26,11 +28,12 @@ class Catalogue:
 
     async def load(self) -> None:
         self._declared = await self._loaders.call("describe")
+        self.meanings = {key: Meaning(*fields) for key, fields in self._declared["meanings"].items()}
         try:
             await self._open(self._declared["names"] or ["train"])
         except NotFound as error:
             if self._declared["names"] or self._declared["sample_shape"] is None:
-                raise ConfigError(f"{error} List the names that work in the descriptor's dataset_types.") from None
+                raise ConfigError(f"{error}{'' if self._declared['names'] else _LIST_NAMES}") from None
             log.warning('No dataset "train" is on offer: %s', error)
         await self._loaders.widen(self.fingerprints())
 
@@ -67,6 +70,7 @@ class Catalogue:
             shape = self._declared[name]
             shapes[name] = list(map(str, _shape_of(field) if shape is None else shape))
         return pb.SiteReport(
+            meanings={k: pb.Meaning(digest=m.digest, line=m.line(k) * m.written) for k, m in self.meanings.items()},
             description=self._declared["description"],
             sample_shape=shapes["sample_shape"],
             target_shape=shapes["target_shape"],

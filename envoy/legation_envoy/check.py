@@ -18,6 +18,7 @@ from legation_shared.data.survey import PROBES, Survey, format_structure, struct
 from legation_shared.errors import LegationError
 from legation_shared.streams.sites import decode_part
 from legation_shared.streams.source import Block
+from legation_shared.text import printable
 
 _SHOWN = 3
 _TIMED_SECONDS = 0.3
@@ -32,6 +33,9 @@ async def check_config(path: Path) -> None:
         print(f"description:  {report.description}")
         print(f"sample_shape: {format_shape(parse_shape(report.sample_shape))}")
         print(f"target_shape: {format_shape(parse_shape(report.target_shape))}")
+        for key, meaning in catalogue.meanings.items():
+            if meaning.shown:
+                print(printable(meaning.line(key)))
         print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
         print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
         if not catalogue.surveys:

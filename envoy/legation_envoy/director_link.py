@@ -11,7 +11,7 @@ import grpc
 
 from legation_envoy.catalogue import Catalogue
 from legation_protos.v1 import director_pb2 as pb
-from legation_shared.errors import Unavailable
+from legation_shared.errors import Conflict, Unavailable
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import DIRECTOR
 from legation_shared.service import first_of
@@ -45,6 +45,12 @@ class DirectorLink:
                 if not self._complained:
                     log.warning("%s Trying again until it answers.", error)
                 self._complained = True
+            except Conflict as refusal:  # names stay at the site, so only here can the operator be shown them
+                meanings = self._catalogue.meanings.items()
+                own = [
+                    meaning.line(key) for key, meaning in meanings if f'other "{key}"' in str(refusal) and meaning.shown
+                ]
+                raise Conflict("\nThis site has:\n  ".join([str(refusal), *own])) from None
             self._pause = min(self._pause * 1.5 + 0.02, 1)
             await asyncio.sleep(self._pause)
 

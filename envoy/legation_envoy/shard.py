@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from legation_envoy.config import ShardConfig
+from legation_envoy.readers.base import Reader
 from legation_envoy.template import arguments_for, blame, find_template
 from legation_shared.config import guess_types
 from legation_shared.data.descriptor import Indices, ShardDescriptor
+from legation_shared.data.meanings import Meaning
 from legation_shared.data.reading import RowReader
 from legation_shared.data.shapes import parse_shape
 from legation_shared.data.survey import Survey, declared, survey
@@ -83,6 +85,7 @@ class Shard:
                 names = "train"
             return {
                 **{name: None if shape is None else parse_shape(shape) for name, shape in shapes.items()},
+                "meanings": {key: tuple(meaning) for key, meaning in _meanings(descriptor).items()},
                 "description": str(declared([descriptor], "dataset_description") or ""),
                 "names": names and [str(name) for name in ([names] if isinstance(names, str) else names)],
             }
@@ -149,6 +152,10 @@ class Shard:
             return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
         except InvalidArgument as error:
             raise SampleError(str(error)) from None
+
+
+def _meanings(descriptor: Any) -> dict[str, Meaning]:
+    return descriptor.meanings if isinstance(descriptor, Reader) else {}
 
 
 def _has_datasets(descriptor: Any) -> bool:

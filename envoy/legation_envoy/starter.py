@@ -1,7 +1,9 @@
 """`legation envoy init`: writes a site that works as it stands."""
 
+import json
 from pathlib import Path
 
+from legation_envoy.readers.detection import detect
 from legation_shared.errors import Conflict
 
 _ACCESS = """\
@@ -42,9 +44,18 @@ class MyShard(ShardDescriptor):
 '''
 
 
-def write_starter(folder: Path) -> Path:
-    """Returns the config's path."""
-    files = {folder / "shard_config.yaml": _CONFIG + _ACCESS, folder / "my_shard.py": _DESCRIPTOR}
+def _reader_config(data: Path) -> str:
+    reader, params, advice = detect(data)
+    lines = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()]
+    lines += [f"# {line}" for line in advice if line.partition(":")[0] not in params]
+    return f"template: legation.readers.{reader}\nparams:\n" + "".join(f"  {line}\n" for line in lines)
+
+
+def write_starter(folder: Path, data: Path | None = None) -> Path:
+    """Returns the config's path. With `data`, a reader serves it; without, a descriptor to edit."""
+    files = {folder / "shard_config.yaml": (_reader_config(data) if data else _CONFIG) + _ACCESS}
+    if not data:
+        files[folder / "my_shard.py"] = _DESCRIPTOR
     for path in files:
         if path.exists():
             raise Conflict(f"{path} already exists. Move it away, or choose another folder.")

@@ -94,11 +94,12 @@ def start_envoy(name: str, config: Path, invite: Path | None, **rest: Any) -> No
 
 @envoy.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-def init(folder: Path) -> None:
-    """Write a starter site into DIR."""
+@click.argument("data", required=False, type=click.Path(path_type=Path))
+def init(folder: Path, data: Path | None) -> None:
+    """Write a starter site into DIR. Given DATA, a file or a folder, write a config that serves it."""
     from legation_envoy.starter import write_starter
 
-    config = shlex.quote(str(write_starter(folder)))
+    config = shlex.quote(str(write_starter(folder, data)))
     click.echo(
         f"Wrote {config}. Next:\n  legation envoy check -sc {config}\n  legation envoy start -n NAME -sc {config}"
     )

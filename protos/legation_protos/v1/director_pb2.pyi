@@ -63,20 +63,37 @@ class Site(_message.Message):
     def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[SiteReport, _Mapping]] = ...) -> None: ...
 
 class SiteReport(_message.Message):
-    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets")
+    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets", "meanings")
+    class MeaningsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Meaning
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Meaning, _Mapping]] = ...) -> None: ...
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_SHAPE_FIELD_NUMBER: _ClassVar[int]
     TARGET_SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATASETS_FIELD_NUMBER: _ClassVar[int]
+    MEANINGS_FIELD_NUMBER: _ClassVar[int]
     instance: str
     address: str
     description: str
     sample_shape: _containers.RepeatedScalarFieldContainer[str]
     target_shape: _containers.RepeatedScalarFieldContainer[str]
     datasets: _containers.RepeatedCompositeFieldContainer[_data_pb2.DatasetInfo]
-    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ...) -> None: ...
+    meanings: _containers.MessageMap[str, Meaning]
+    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., meanings: _Optional[_Mapping[str, Meaning]] = ...) -> None: ...
+
+class Meaning(_message.Message):
+    __slots__ = ("digest", "line")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    line: str
+    def __init__(self, digest: _Optional[str] = ..., line: _Optional[str] = ...) -> None: ...
 
 class RetireRequest(_message.Message):
     __slots__ = ("site",)

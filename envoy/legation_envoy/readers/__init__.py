@@ -1,0 +1,1 @@
+"""Descriptors for the files that sites already have."""

@@ -1,0 +1,103 @@
+""".npy and .npz files."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from legation_envoy.readers.base import Fields, Reader, as_list
+from legation_envoy.readers.cache import content_version, stamp
+from legation_envoy.readers.paths import find_files
+from legation_shared.data.descriptor import ArrayDataset, Indices
+from legation_shared.data.samples import Rows, adopt, place
+from legation_shared.errors import ConfigError, DataChanged
+
+
+class Numpy(Reader):
+    """Arrays whose first axis runs over the samples. A .npy file is memory-mapped; pickles are never loaded.
+
+    A dataset's path names .npy files, which give arrays, or .npz files, which give dicts. Or it is a dict from
+    field names to .npy files.
+    """
+
+    def __init__(
+        self,
+        path: Any,
+        sample: Fields = None,
+        target: Fields = None,
+        shard_id: int = 0,
+        num_shards: int = 1,
+        description: str = "",
+    ) -> None:
+        super().__init__(path, sample, target, shard_id, num_shards, description)
+
+    def _open(self, dataset_type: str) -> "_Arrays":
+        wanted = as_list(self._sample) + as_list(self._target) if self._sample else []
+        return _Arrays(self._paths[dataset_type], wanted)
+
+
+class _Arrays:
+    free = ()
+
+    def __init__(self, paths: Any, wanted: list[str]) -> None:
+        self._arguments = paths, wanted
+        by_field = paths if isinstance(paths, Mapping) else {"": paths}
+        files = {str(field): find_files(by_field[field], (".npy", ".npz")) for field in by_field}
+        self._stamps = {file: stamp(file.stat()) for found in files.values() for file in found}
+        self._parts: dict[str, list[Any]] = {}
+        for field, found in files.items():
+            for file in found:
+                for name, array in _load(file, field, wanted).items():
+                    first = self._parts.setdefault(name, [array])[0]
+                    if (first.dtype, first.shape[1:]) != (array.dtype, array.shape[1:]):
+                        raise ConfigError(
+                            f"{file} has rows of {array.dtype} {array.shape[1:]}, but {found[0]} has rows of "
+                            f"{first.dtype} {first.shape[1:]}. To make each a field, give a dict of names to files."
+                        )
+                    self._parts[name] += [array] * (first is not array)
+        self._starts = {name: np.cumsum([0, *map(len, parts)]) for name, parts in self._parts.items()}
+        lengths = {name: int(starts[-1]) for name, starts in self._starts.items()}
+        if len(set(lengths.values())) != 1:
+            raise ConfigError(f"The arrays of {paths} have the lengths {lengths}. Choose with sample and target.")
+        self.length, self.names = min(lengths.values()), None if list(lengths) == [""] else list(lengths)
+        self.version = content_version(list(self._stamps))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Arrays, self._arguments  # or a spawned process would be sent the whole of each file
+
+    def read(self, indices: Indices) -> Rows:
+        rows = {name: self._column(name, indices) for name in self._parts}
+        return rows if self.names else rows[""]
+
+    def _column(self, name: str, indices: Indices) -> Rows:
+        starts, parts, rows = self._starts[name], self._parts[name], None
+        owners = starts.searchsorted(indices, "right") - 1
+        for owner in np.unique(owners) if len(parts) > 1 else [0]:
+            where = np.flatnonzero(owners == owner)
+            if (file := getattr(parts[owner], "filename", None)) and stamp(Path(file).stat()) != self._stamps[
+                Path(file)
+            ]:
+                raise DataChanged(f"{file} has changed since it was opened. Open it again, or restart the envoy.")
+            part = adopt(ArrayDataset(parts[owner]).get_batch(indices[where] - starts[owner]), len(where), copy=False)
+            rows = part if len(where) == len(indices) else place(rows, len(indices), where, part)
+        return rows
+
+
+def _load(file: Path, field: str, wanted: list[str]) -> dict[str, Any]:
+    try:
+        loaded = np.load(str(file), mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            arrays = {field: loaded}
+        else:
+            with loaded:
+                names = sorted(set(wanted) if wanted and set(wanted) <= set(loaded) else loaded)
+                arrays = {f"{field}.{name}" if field else name: loaded[name] for name in names}
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        reason = "it holds pickled objects, or is no NumPy file" if "pickle" in str(error) else error
+        raise ConfigError(f"Cannot read {file}: {reason}. Save plain arrays with numpy.save or numpy.savez.") from None
+    for name, array in arrays.items():
+        if not np.ndim(array):
+            raise ConfigError(f'"{name}" in {file} is a single value; expected a row for each sample. Set sample.')
+    return arrays

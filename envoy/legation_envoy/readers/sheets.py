@@ -1,0 +1,111 @@
+"""One CSV, TSV or Parquet file as named columns, read by DuckDB."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from legation_envoy.readers.labels import folded
+from legation_shared.errors import ConfigError, choices
+from legation_shared.extras import needing
+
+_TITLE_ROWS = 50
+_BLANK = "' \t\r\n\u00a0'"
+
+
+class Sheet:
+    def __init__(self, path: Path, encoding: str, decimal: str) -> None:
+        with needing("tables"):
+            import duckdb
+        self.path, self._decimal, self._typed = path, decimal, path.suffix.lower() in (".parquet", ".pq")
+        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+        self._database: Any = duckdb.connect(config=offline)  # type: ignore[arg-type]
+        pattern = "".join(f"[{c}]" if c in "*?[" else c for c in str(path))
+        try:
+            self._database.execute("SET enable_progress_bar = false")
+            self.names = self._load_parquet(pattern) if self._typed else self._load_text(pattern, encoding)
+        except duckdb.Error as error:
+            reason = " ".join(str(error).partition("Possible")[0].split())[:400]
+            raise ConfigError(
+                f"Cannot read {path}: {reason} Save it as UTF-8 CSV with as many cells in each row as in the "
+                'header, or set encoding to "utf-16" or "latin-1".'
+            ) from None
+        self.length = int(self._database.execute("SELECT count(*) FROM t").fetchall()[0][0])
+
+    def _create(self, query: str, *arguments: str) -> dict[str, str]:
+        """Makes the table, and returns the columns' types by name."""
+        self._database.execute(f"CREATE TABLE t AS {query}", arguments)
+        return {name: kind for name, kind, *_ in self._database.execute("DESCRIBE t").fetchall()}
+
+    def _load_parquet(self, pattern: str) -> list[str]:
+        kinds = self._create("SELECT * FROM read_parquet(?, hive_partitioning = false)", pattern)
+        self._cells = ['"' + name.replace('"', '""') + '"' for name in kinds]
+        self._numeric = [kind in ("DOUBLE", "FLOAT") or kind.endswith(("INT", "INTEGER")) for kind in kinds.values()]
+        return list(kinds)
+
+    def _load_text(self, pattern: str, encoding: str) -> list[str]:
+        options = "header = false, all_varchar = true, comment = '', quote = '\"', escape = '\"', encoding = ?"
+        # The separator is sniffed on its own: where rows may be short, any file passes for a single column.
+        query = f"SELECT Delimiter FROM sniff_csv(?, {options}, ignore_errors = true)"
+        separator = self._database.execute(query, [pattern, encoding]).fetchall()[0][0] if self.path.stat().st_size else ","
+        options += ", delim = ?, skip = 0, null_padding = true, parallel = false, hive_partitioning = false"
+        query = f"SELECT nullif(trim(COLUMNS(*), {_BLANK}), '') FROM read_csv(?, {options})"
+        columns = [f'"{name}"' for name in self._create(query, pattern, encoding, separator)]
+        self._database.execute(f"DELETE FROM t WHERE coalesce({', '.join(columns)}) IS NULL")
+        used = self._database.execute("SELECT count(COLUMNS(*)) FROM t").fetchone()
+        self._cells = [column for column, count in zip(columns, used, strict=True) if count]
+        self._numeric = [False] * len(self._cells)
+        top = self._database.execute(
+            f"SELECT {', '.join([*self._cells, 'rowid'])} FROM t LIMIT {_TITLE_ROWS}"
+        ).fetchall()
+        width = len(self._cells)
+        # A title fills few cells. A header fills them all, but for the first where pandas wrote its index.
+        header = next((row for row in top if all(row[width > 2 : width])), None)
+        if header is None or all(_is_number(name) for name in header[:width] if name):
+            raise ConfigError(
+                f"{self.path} has no header that names each of its {width} column(s). Add one, or look for a row "
+                "with more cells than the header."
+            )
+        self._database.execute("DELETE FROM t WHERE rowid <= ?", [header[-1]])
+        return [name or "" for name in header[:width]]
+
+    def _position(self, name: str) -> int:
+        found = [at for at, own in enumerate(self.names) if own == name]
+        found = found or [at for at, own in enumerate(self.names) if folded(own) == folded(name)]
+        if len(found) != 1:
+            raise ConfigError(f'{self.path} has {len(found)} columns named "{name}". {choices(name, self.names)}')
+        return found[0]
+
+    def _select(self, expression: str) -> Any:
+        return self._database.execute(f"SELECT {expression} AS v FROM t ORDER BY rowid").fetchnumpy()["v"]
+
+    def _text(self, name: str) -> str:
+        return f"nullif(trim({self._cells[self._position(name)]}::VARCHAR, {_BLANK}), '')"
+
+    def texts(self, name: str) -> list[str]:
+        return list(self._select(f"coalesce({self._text(name)}, '')"))
+
+    def _spelled(self, name: str) -> str:
+        if self._numeric[at := self._position(name)]:
+            return self._cells[at]
+        text = self._text(name) if self._typed else self._cells[at]
+        return f"translate({text}, ',.', '.,')" if self._decimal == "," else text
+
+    def floats(self, name: str) -> Any:
+        """NaN where a cell is empty or no number. True and false count as 1 and 0."""
+        cell = self._spelled(name)
+        truth = f"CASE lower({cell}::VARCHAR) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+        return np.array(self._select(f"coalesce(try_cast({cell} AS DOUBLE), {truth}, 'nan'::DOUBLE)"))
+
+    def exact_integers(self, name: str) -> Any:
+        return np.ma.filled(self._select(f"try_cast({self._spelled(name)} AS BIGINT)"), 0)
+
+    def empty(self, name: str) -> Any:
+        return self._select(f"{self._text(name)} IS NULL OR ({self._typed} AND {self._text(name)} = 'nan')")
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return bool(np.isfinite(float(text.replace(",", "."))))
+    except ValueError:
+        return False

@@ -1,0 +1,164 @@
+"""Tables: CSV, TSV and Parquet."""
+
+import hashlib
+from typing import Any, Literal
+
+import numpy as np
+
+from legation_envoy.readers.base import Fields, Reader, as_list
+from legation_envoy.readers.labels import Classes, folded
+from legation_envoy.readers.paths import find_files
+from legation_envoy.readers.sheets import Sheet
+from legation_shared.data.descriptor import ArrayDataset, Indices
+from legation_shared.data.meanings import Meaning
+from legation_shared.data.samples import Rows, adopt, leaves
+from legation_shared.errors import ConfigError
+from legation_shared.wire.values import encode
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".csv.gz", ".tsv.gz")
+
+
+class Table(Reader):
+    """Rows under a header. With `target`, samples are `(vector, target)`; without, dicts of cells.
+
+    Columns are found by name, in any order and letter case. The files are read into memory.
+
+    Args:
+        columns: Those that make up a sample, in order. By default all but the target. `sample` means the same.
+        target: A column of numbers, or of class names, which become labels.
+        classes: The class names in label order.
+        text: Without `target`, columns to keep as text though some of their cells are numbers.
+        missing: The number for empty cells. Without it, an empty cell is an error.
+        dtype: Of the vector, and of a target with fractions.
+    """
+
+    def __init__(
+        self,
+        path: Any,
+        columns: Fields = None,
+        target: str | None = None,
+        *,
+        sample: Fields = None,
+        classes: list[str] | None = None,
+        text: Fields = None,
+        missing: float | None = None,
+        decimal: Literal[".", ","] = ".",
+        encoding: str = "utf-8",
+        dtype: Literal["float32", "float64"] = "float32",
+        shard_id: int = 0,
+        num_shards: int = 1,
+        description: str = "",
+    ) -> None:
+        super().__init__(path, None, None, shard_id, num_shards, description)
+        if (columns and sample) or decimal not in (".", ",") or dtype not in ("float32", "float64"):
+            raise ConfigError('Expected columns or sample but not both, decimal "." or ",", and a float dtype.')
+        files = {name: find_files(paths, TABLE_SUFFIXES) for name, paths in self._paths.items()}
+        self._sheets = [Sheet(file, encoding, decimal) for found in files.values() for file in found]
+        self._missing, written = missing, as_list(columns or sample)
+        self.columns = written or self._all_columns(target)
+        self.classes: list[str] | None = None
+        if target is None:
+            whole: Any = {name: self._cells(name, folded(name) in map(folded, as_list(text))) for name in self.columns}
+        elif folded(target) in map(folded, self.columns) or not self.columns:
+            raise ConfigError(f'The columns are {self.columns}; expected at least one, and not the target "{target}".')
+        else:
+            targets = self._targets(target, classes, dtype)
+            whole = np.stack([self._numbers(name, dtype, missing) for name in self.columns], axis=1), targets
+        compared = self.columns if target is None else list(map(folded, self.columns))
+        self.meanings["columns"] = Meaning(compared, bool(written), self.columns)
+        if target is not None:
+            self.meanings["target"] = Meaning([folded(target)], True, [target])
+        self._rows, start = {}, 0
+        for name, found in files.items():
+            length = sum(self._sheets.pop(0).length for _ in found)
+            self._rows[name], start = _Rows(whole, slice(start, start + length)), start + length
+
+    def _open(self, dataset_type: str) -> "_Rows":
+        return self._rows[dataset_type]
+
+    def _all_columns(self, target: str | None) -> list[str]:
+        first = self._sheets[0]
+        for sheet in self._sheets:
+            if "" in sheet.names or set(map(folded, sheet.names)) != set(map(folded, first.names)):
+                raise ConfigError(
+                    f"{sheet.path} has the columns {sheet.names}; expected a name for each, and the same names in "
+                    "every file. List those to use in columns."
+                )
+        return [name for name in first.names if target is None or folded(name) != folded(target)]
+
+    def _numbers(self, name: str, dtype: str, missing: float | None) -> Any:
+        parts = []
+        for sheet in self._sheets:
+            with np.errstate(over="ignore"):
+                values = sheet.floats(name).astype(dtype)
+            if (bad := ~np.isfinite(values)).any() and missing is not None:
+                values[empty := sheet.empty(name)] = missing
+                bad &= ~empty
+            if bad.any():
+                raise _bad_cell(sheet, name, int(bad.argmax()))
+            parts.append(values)
+        return np.concatenate(parts)
+
+    def _whole_or_fractions(self, name: str, dtype: str, missing: float | None) -> Any:
+        values = self._numbers(name, "float64", missing)
+        if not ((values == np.rint(values)) & (abs(values) < 2.0**63)).all():
+            return self._numbers(name, dtype, missing)
+        if (large := abs(values) >= 2**53).any():
+            exact = np.concatenate([sheet.exact_integers(name) for sheet in self._sheets])
+            return np.where(large, exact, values.astype(np.int64))
+        return values.astype(np.int64)
+
+    def _is_text(self, name: str) -> bool:
+        """Whether no cell is a number, and some cell holds text."""
+        if any(np.isfinite(sheet.floats(name)).any() for sheet in self._sheets):
+            return False
+        texts = {text for sheet in self._sheets for text in sheet.texts(name) if text}
+        return bool(texts) and not all(text.lstrip("-+").replace(",", "").replace(".", "").isdigit() for text in texts)
+
+    def _cells(self, name: str, as_text: bool) -> Any:
+        if as_text or self._is_text(name):
+            return np.array([text for sheet in self._sheets for text in sheet.texts(name)], object)
+        return self._whole_or_fractions(name, "float64", self._missing)
+
+    def _targets(self, name: str, classes: list[str] | None, dtype: str) -> Any:
+        if classes is None and not self._is_text(name):
+            self.meanings["classes"] = Classes([], None).meaning
+            return self._whole_or_fractions(name, dtype, None)
+        texts = [sheet.texts(name) for sheet in self._sheets]
+        for sheet, cells in zip(self._sheets, texts, strict=True):
+            if "" in cells:
+                raise _bad_cell(sheet, name, cells.index(""))
+        found = Classes(distinct := {text for cells in texts for text in cells}, classes)
+        self.meanings["classes"], self.classes = found.meaning, found.names
+        numbers = {text: found.number(text) for text in distinct}
+        return np.array([numbers[text] for cells in texts for text in cells], np.int64)
+
+
+def _bad_cell(sheet: Sheet, name: str, row: int) -> ConfigError:
+    cell = sheet.texts(name)[row]
+    if not cell:
+        problem = "is empty. Fill it in or remove the row; outside the target, missing can give a number for it."
+    elif "," in cell or cell.count(".") > 1:
+        problem = (
+            f'is {cell!r:.60}; expected a number. For decimal commas set decimal: ","; remove thousands separators.'
+        )
+    else:
+        problem = f"is {cell!r:.60}; expected a finite number. Correct it, or leave the column out of columns."
+    return ConfigError(f'{sheet.path}, data row {row + 1}: "{name}" {problem}')
+
+
+class _Rows:
+    names, free = None, ()
+
+    def __init__(self, whole: Any, part: slice) -> None:
+        columns = [column[part] for _, column in leaves(whole)]
+        self._data = (
+            ArrayDataset(dict(zip(whole, columns, strict=True))) if isinstance(whole, dict) else ArrayDataset(*columns)
+        )
+        digest = hashlib.sha256()
+        for buffer in encode([column.tolist() if column.dtype == object else column for column in columns]):
+            digest.update(buffer)
+        self.length, self.version = len(self._data), digest.hexdigest()
+
+    def read(self, indices: Indices) -> Rows:
+        return adopt(self._data.get_batch(indices), len(indices), copy=False)

@@ -1,0 +1,197 @@
+"""Parses Example payloads into columns.
+
+`parse_in_step` reads all records at once with NumPy, and takes only the plain encoding that writers produce.
+For anything else, right or wrong, it gives up, and `parse_each` has protobuf decide.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from legation_envoy.readers.tfrecord.spans import joined, pieces, words
+from legation_protos.v1.example_pb2 import TfExample
+from legation_shared.data.descriptor import Indices
+
+_TAGS = {"string": 0x0A, "float32": 0x12, "int64": 0x1A}
+_MAX_FEATURES = 4096
+
+
+class BadRecord(Exception):
+    def __init__(self, position: Any, cause: str) -> None:
+        self.position, self.cause = int(position), cause
+
+
+class Column(NamedTuple):
+    counts: Indices
+    """How many values each record has, or -1 where it lacks the feature."""
+    values: Any
+    """All of them in order: an array, or for strings a list or `Spans`."""
+
+
+class Spans(NamedTuple):
+    buffer: Any
+    starts: Indices
+    stops: Indices
+
+
+def strings(values: Any) -> list[bytes]:
+    return pieces(*values) if isinstance(values, Spans) else list(values)
+
+
+def messages(payloads: Iterable[bytes]) -> list[Any]:
+    parsed = []
+    try:
+        for payload in payloads:
+            parsed.append(TfExample.FromString(payload))
+    except DecodeError:
+        raise BadRecord(len(parsed), "it is no Example. For other payloads, set raw") from None
+    return parsed
+
+
+def column_of(features: Iterable[Any], key: str, dtype: str) -> Column:
+    """From protobuf's Feature messages, with None for those absent."""
+    counts, values = [], list[Any]()
+    for position, feature in enumerate(features):
+        kind = feature and feature.WhichOneof("kind")
+        if kind not in (None, dtype):
+            raise BadRecord(position, f'"{key}" holds {kind}; expected {dtype}. Correct its dtype in features')
+        found = getattr(feature, dtype).values if kind else ()
+        counts.append(len(found) if kind else -1)
+        values += found
+    return Column(np.array(counts, np.int64), values if dtype == "string" else np.array(values, dtype))
+
+
+def parse_each(examples: list[Any], dtypes: Mapping[str, str]) -> dict[str, Column]:
+    maps = [example.features.by_name for example in examples]
+    return {key: column_of((found.get(key) for found in maps), key, dtype) for key, dtype in dtypes.items()}
+
+
+class _Unusual(Exception):
+    pass
+
+
+def _expect(holds: Any) -> None:
+    if not holds.all():
+        raise _Unusual
+
+
+def _field(buffer: Any, at: Indices, tag: int) -> tuple[Indices, Indices]:
+    """The start and stop of the length-delimited field at each place."""
+    _expect(buffer.take(at, mode="clip") == tag)
+    start = at + 1
+    byte = buffer.take(start, mode="clip")
+    size = (byte & 0x7F).astype(np.int64)
+    start += 1
+    for shift in (7, 14, 21, 28):
+        if not (more := byte > 0x7F).any():
+            return start, start + size
+        byte = buffer.take(start, mode="clip") * more
+        size |= (byte & 0x7F).astype(np.int64) << shift
+        start += more
+    raise _Unusual
+
+
+def _last_field(buffer: Any, at: Indices, stops: Indices, tag: int) -> Indices:
+    start, stop = _field(buffer, at, tag)
+    _expect(stop == stops)
+    return start
+
+
+def _entries(buffer: Any, starts: Indices, stops: Indices) -> tuple[Indices, Indices, Indices]:
+    """Each feature of each record: whose it is, and where it starts and stops."""
+    owners, at, found = np.arange(len(starts)), _last_field(buffer, starts, stops, 0x0A), list[Any]()
+    while len(found) < _MAX_FEATURES:
+        if not (more := at < stops).all():
+            _expect(at <= stops)
+            owners, at, stops = owners[more], at[more], stops[more]
+        if not len(owners) and found:
+            return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]
+        start, at = _field(buffer, at, 0x0A)
+        found.append((owners, start, at))
+    raise _Unusual
+
+
+def _which_keys(buffer: Any, starts: Indices, sizes: Indices, keys: list[bytes]) -> Indices:
+    """For each key in the buffer, its position among `keys`, or -1. A hash picks; the whole key confirms."""
+    width = -(-max(map(len, keys)) // 8) or 1
+    table = np.array(keys, f"S{8 * width}").view("<u8").reshape(len(keys), width).T
+    cells, masks = words(buffer, "<u8"), np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+    found = [
+        cells[np.minimum(starts + 8 * n, len(cells) - 1)] & masks.take(sizes - 8 * n, mode="clip") for n in range(width)
+    ]
+    known, seen = table[0], found[0]
+    for number in range(1, width):
+        known, seen = (
+            value * np.uint64(0x9E3779B97F4A7C15) + more[number] for value, more in ((known, table), (seen, found))
+        )
+    if len(set(known.tolist())) < len(keys):
+        raise _Unusual
+    order = known.argsort()
+    guess = order.take(known.take(order).searchsorted(seen), mode="clip")
+    same = np.array(list(map(len, keys))).take(guess) == sizes
+    for expected, word in zip(table, found, strict=True):
+        same &= expected.take(guess) == word
+    return np.where(same, guess, -1)
+
+
+def _integers(data: Any, sizes: Indices) -> tuple[Indices, Any]:
+    """Decodes runs of varints that lie end to end. Returns how many each run has, and the numbers."""
+    if not (more := data > 0x7F).any():
+        return sizes, data.astype(np.int64)
+    ends = sizes.cumsum()
+    _expect(~more.take(ends[sizes > 0] - 1))
+    last = np.flatnonzero(~more)
+    lengths = np.diff(last, prepend=-1)
+    if (longest := int(lengths.max())) > 10:
+        raise _Unusual
+    # The first eight bytes of each are read as one word, whose 7-bit groups are then pushed together.
+    first, cells = last + 1 - lengths, words(np.concatenate([data, np.zeros(16, np.uint8)]), "<u8")
+    masks = np.array([0x7F7F7F7F7F7F7F7F & 2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+    bits = cells[first] & masks.take(lengths, mode="clip")
+    for span, low in ((1, 0x007F007F007F007F), (2, 0x00003FFF00003FFF), (4, 0x000000000FFFFFFF)):
+        if longest > span:
+            kept = bits & np.uint64(low)
+            bits = kept | (bits ^ kept) >> np.uint64(span)
+    if longest > 8:
+        high = cells[first + 8] & masks.take(lengths - 8, mode="clip")
+        bits |= (high & np.uint64(0x7F)) << np.uint64(56) | high >> np.uint64(8) << np.uint64(63)
+    return np.diff(last.searchsorted(ends), prepend=0), bits.view(np.int64)
+
+
+def _column(buffer: Any, starts: Indices, stops: Indices, dtype: str) -> Column:
+    """From the places of one key's Feature messages, or -1 for the records that lack it."""
+    counts, filled = np.full(len(starts), -1), np.arange(len(starts))
+    for tag in (_TAGS[dtype], 0x0A):  # the list, then its packed values or its one string
+        if not (more := starts < stops).all():
+            filled, starts, stops = filled[more], starts[more], stops[more]
+        counts[filled] = 0
+        starts = _last_field(buffer, starts, stops, tag)
+    sizes = stops - starts
+    if dtype == "string":
+        counts[filled], values = 1, Spans(buffer, starts, stops)
+    elif dtype == "float32":
+        _expect(sizes & 3 == 0)
+        counts[filled], values = sizes >> 2, joined(buffer, starts, stops).view("<f4")
+    else:
+        counts[filled], values = _integers(joined(buffer, starts, stops), sizes)
+    return Column(counts, values)
+
+
+def parse_in_step(buffer: Any, starts: Indices, stops: Indices, dtypes: Mapping[str, str]) -> dict[str, Column] | None:
+    try:
+        owners, entry_starts, entry_stops = _entries(buffer, starts, stops)
+        key_starts, key_stops = _field(buffer, entry_starts, 0x0A)
+        value_starts = _last_field(buffer, key_stops, entry_stops, 0x12)
+        keys = _which_keys(buffer, key_starts, key_stops - key_starts, [key.encode() for key in dtypes])
+        # A table of places by key and record, whose last row takes the keys not asked for.
+        cells = keys * len(starts) + owners
+        places = np.full((2, (len(dtypes) + 1) * len(starts)), -1)
+        places[0][cells], places[1][cells] = value_starts, entry_stops
+        first, last = places.reshape(2, len(dtypes) + 1, len(starts))
+        if np.count_nonzero(first[:-1] >= 0) != np.count_nonzero(keys >= 0):  # a key stands twice
+            return None
+        return {key: _column(buffer, first[at], last[at], dtypes[key]) for at, key in enumerate(dtypes)}
+    except _Unusual:
+        return None

@@ -1,0 +1,5 @@
+template: kvasir_shard.KvasirShard
+params:
+  data_folder: data
+  rank_worldsize: 1,2
+  enforce_image_hw: 96,128
