@@ -1,16 +1,16 @@
 """Which number stands for which class."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from legation_envoy.readers.base import as_list
-from legation_envoy.readers.paths import plain_name
 from legation_shared.data.meanings import Meaning
 from legation_shared.errors import ConfigError
 
 
 def folded(name: object) -> str:
-    return plain_name(name).strip().casefold()
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 class Classes:

@@ -1,5 +1,6 @@
 """One CSV, TSV or Parquet file as named columns, read by DuckDB."""
 
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,9 @@ class Sheet:
             self._database.execute("SET enable_progress_bar = false")
             self.names = self._load_parquet(pattern) if self._typed else self._load_text(pattern, encoding)
         except duckdb.Error as error:
-            reason = " ".join(str(error).partition("Possible")[0].split())[:400]
+            reason = " ".join(str(error).partition("Possible")[0].partition("The search space")[0].split())[:400]
             raise ConfigError(
-                f"Cannot read {path}: {reason} Save it as UTF-8 CSV with as many cells in each row as in the "
+                f"Cannot read {path}: {reason} Save it as UTF-8 CSV, with uniform line ends and no row longer than the "
                 'header, or set encoding to "utf-16" or "latin-1".'
             ) from None
         self.length = int(self._database.execute("SELECT count(*) FROM t").fetchall()[0][0])
@@ -44,13 +45,10 @@ class Sheet:
         return list(kinds)
 
     def _load_text(self, pattern: str, encoding: str) -> list[str]:
-        options = "header = false, all_varchar = true, comment = '', quote = '\"', escape = '\"', encoding = ?"
-        # The separator is sniffed on its own: where rows may be short, any file passes for a single column.
-        query = f"SELECT Delimiter FROM sniff_csv(?, {options}, ignore_errors = true)"
-        separator = self._database.execute(query, [pattern, encoding]).fetchall()[0][0] if self.path.stat().st_size else ","
-        options += ", delim = ?, skip = 0, null_padding = true, parallel = false, hive_partitioning = false"
+        options = "header = false, all_varchar = true, null_padding = true, comment = '', quote = '\"', escape = '\"'"
+        options += ", parallel = false, hive_partitioning = false, encoding = ?"
         query = f"SELECT nullif(trim(COLUMNS(*), {_BLANK}), '') FROM read_csv(?, {options})"
-        columns = [f'"{name}"' for name in self._create(query, pattern, encoding, separator)]
+        columns = [f'"{name}"' for name in self._create(query, pattern, encoding)]
         self._database.execute(f"DELETE FROM t WHERE coalesce({', '.join(columns)}) IS NULL")
         used = self._database.execute("SELECT count(COLUMNS(*)) FROM t").fetchone()
         self._cells = [column for column, count in zip(columns, used, strict=True) if count]
@@ -59,9 +57,14 @@ class Sheet:
             f"SELECT {', '.join([*self._cells, 'rowid'])} FROM t LIMIT {_TITLE_ROWS}"
         ).fetchall()
         width = len(self._cells)
-        # A title fills few cells. A header fills them all, but for the first where pandas wrote its index.
-        header = next((row for row in top if all(row[width > 2 : width])), None)
-        if header is None or all(_is_number(name) for name in header[:width] if name):
+        # A title fills fewer cells than most rows. A header fills all, but for the first where pandas wrote its index.
+        filled = [sum(map(bool, row[:width])) for row in top]
+        usual = statistics.median_high(filled or [0])
+        header = next(
+            (row for row, count in zip(top, filled, strict=True) if count >= usual - (row[0] is None and count > 1)),
+            None,
+        )
+        if header is None or not all(header[1:width]) or all(_is_number(name) for name in header[:width] if name):
             raise ConfigError(
                 f"{self.path} has no header that names each of its {width} column(s). Add one, or look for a row "
                 "with more cells than the header."

@@ -143,21 +143,18 @@ def _integers(data: Any, sizes: Indices) -> tuple[Indices, Any]:
     ends = sizes.cumsum()
     _expect(~more.take(ends[sizes > 0] - 1))
     last = np.flatnonzero(~more)
-    lengths = np.diff(last, prepend=-1)
-    if (longest := int(lengths.max())) > 10:
-        raise _Unusual
-    # The first eight bytes of each are read as one word, whose 7-bit groups are then pushed together.
-    first, cells = last + 1 - lengths, words(np.concatenate([data, np.zeros(16, np.uint8)]), "<u8")
-    masks = np.array([0x7F7F7F7F7F7F7F7F & 2 ** (8 * count) - 1 for count in range(9)], np.uint64)
-    bits = cells[first] & masks.take(lengths, mode="clip")
-    for span, low in ((1, 0x007F007F007F007F), (2, 0x00003FFF00003FFF), (4, 0x000000000FFFFFFF)):
-        if longest > span:
-            kept = bits & np.uint64(low)
-            bits = kept | (bits ^ kept) >> np.uint64(span)
-    if longest > 8:
-        high = cells[first + 8] & masks.take(lengths - 8, mode="clip")
-        bits |= (high & np.uint64(0x7F)) << np.uint64(56) | high >> np.uint64(8) << np.uint64(63)
-    return np.diff(last.searchsorted(ends), prepend=0), bits.view(np.int64)
+    # For every byte, the number so far is built from the bytes before it, whole arrays at a time. Picking the
+    # last byte of each number comes after that, as picking costs several times more.
+    low, inside, longest = data & 0x7F, more[:-1], 1
+    numbers = low.astype(np.uint32)
+    while inside.any():
+        if longest == 10:
+            raise _Unusual
+        numbers = numbers.astype(np.uint64) if longest == 4 else numbers
+        numbers[longest:] <<= inside.view(np.uint8) * np.uint8(7)
+        numbers[longest:] |= low[:-longest] * inside.view(np.uint8)
+        inside, longest = inside[1:] & more[: -longest - 1], longest + 1
+    return np.diff(last.searchsorted(ends), prepend=0), numbers.take(last).astype(np.int64)
 
 
 def _column(buffer: Any, starts: Indices, stops: Indices, dtype: str) -> Column:

@@ -34,6 +34,7 @@ def joined(buffer: Any, starts: Indices, stops: Indices) -> Any:
         return windows(buffer, sizes[0])[starts].view(np.uint8)
     if (total := sizes.sum()) < 48 * len(sizes):
         return buffer.take(np.repeat(stops - sizes.cumsum(), sizes) + np.arange(total))
-    view = buffer.data
+    # Slices of bytes are quicker to make than those of a memoryview, but cost a copy.
+    view = buffer.tobytes() if len(buffer) < 1024 * len(sizes) else buffer.data
     spans = zip(starts.tolist(), stops.tolist(), strict=True)
     return np.frombuffer(bytearray().join([view[start:stop] for start, stop in spans]), np.uint8)
