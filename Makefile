@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(wildcard protos/legation_protos/v1/*.proto)
 STUBS ?= protos
+PROOFS ?= faults.py distance.py scale.py soak.py
 
-.PHONY: demo test lint protos check-protos bench
+.PHONY: demo test lint protos check-protos bench proofs short-proofs
 
 demo: $(VENV)/.has-base
 	$(BIN)/legation demo
@@ -17,6 +18,13 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The first two need network namespaces, and so root on Linux.
+proofs: $(VENV)/.has-test
+	cd benchmarks/proofs && for proof in $(PROOFS); do $(abspath $(BIN))/python $$proof || exit 1; done
+
+short-proofs:
+	$(MAKE) proofs PROOFS="'faults.py 15' 'distance.py 4' 'scale.py 40' 'soak.py 30'"
 
 # The peers pin libraries of their own, so they get an environment of their own.
 bench:

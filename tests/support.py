@@ -108,13 +108,13 @@ class Cluster:
     def environment(self, home="hq"):
         return {**os.environ, "LEGATION_HOME": str(self.folder / home), "PYTHONPATH": str(TESTS)}
 
-    def run(self, *arguments, home="hq", ok=True):
+    def run(self, *arguments, home="hq", ok=True, stream=None):
         """Returns what the command printed."""
         command = [sys.executable, "-m", "legation", *map(str, arguments)]
         done = subprocess.run(command, env=self.environment(home), cwd=self.folder, capture_output=True, text=True)
         assert (done.returncode == 0) == ok, done.stdout + done.stderr
         assert ok or "Traceback" not in done.stderr, done.stderr
-        return done.stdout if ok else done.stderr
+        return getattr(done, stream or ("stdout" if ok else "stderr"))
 
     def start(self, *arguments, home="hq", prefix=(), **variables):
         command = [*prefix, sys.executable, "-m", "legation", *map(str, arguments), "--parent", str(os.getpid())]

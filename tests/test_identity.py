@@ -11,7 +11,7 @@ from legation_shared.identity.home import Identity
 from legation_shared.identity.principal import DIRECTOR, Principal
 from legation_shared.streams.sites import decode_part
 from legation_shared.wire import rpc
-from legation_shared.wire.director_client import DIRECTOR_SERVICE, EXPERIMENT_SERVICE
+from legation_shared.wire.director_client import DIRECTOR_SERVICE, EXPERIMENT_SERVICE, RELAY_SERVICE
 from legation_shared.wire.surveys import DATA_SERVICE
 
 
@@ -56,6 +56,11 @@ ALLOWED = {
     "Attach": {"site"},
     **dict.fromkeys(["Submit", "Get", "List", "Cancel", "Delete", "Fetch"], USERS),
     "Work": {"site"},
+    "Renew": {*USERS, "site"},
+    "Check": {*USERS, "site"},
+    "Revoke": {"admin"},
+    "Tunnel": USERS,
+    "Answer": {"site"},
     "Describe": {"alice"},
     "Read": {"alice"},
 }
@@ -63,7 +68,7 @@ ALLOWED = {
 
 @pytest.mark.parametrize(
     "method",
-    [*DIRECTOR_SERVICE.methods, *EXPERIMENT_SERVICE.methods, *DATA_SERVICE.methods],
+    [*DIRECTOR_SERVICE.methods, *EXPERIMENT_SERVICE.methods, *RELAY_SERVICE.methods, *DATA_SERVICE.methods],
     ids=lambda method: method.name,
 )
 def test_every_call_against_every_role(world, method):

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 import grpc
 
 from legation import forking
+from legation.tunnel import Tunnel
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.errors import LegationError, NotFound, Unavailable, choices
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import Principal
 from legation_shared.wire import rpc
+from legation_shared.wire.address import is_loopback
 from legation_shared.wire.director_client import DirectorClient, persist
 
 T = TypeVar("T")
@@ -25,8 +27,9 @@ class Connection:
         """`patience` is how long to wait for a director that does not answer, in seconds."""
         forking.refuse_in_forked_child()
         self.home, self.patience = home, patience
-        self.identity = persist(self._find_identity, patience)
-        self._director = DirectorClient(home, self.identity)
+        self._director = DirectorClient(home, persist(self._find_identity, patience))
+        self._tunnels: dict[str, Tunnel] = {}
+        self._detours: set[str] = set()
         self._lock = threading.Lock()
         self._addresses: dict[str, str] = {}
         self._channels: dict[str, Any] = {}
@@ -41,6 +44,10 @@ class Connection:
                 "with `legation join FILE`, or set LEGATION_HOME."
             )
         return Identity.load(self.home.user_file)
+
+    @property
+    def identity(self) -> Identity:
+        return self._director.credentials.identity
 
     @property
     def director(self) -> DirectorClient:
@@ -68,7 +75,22 @@ class Connection:
             with self._lock:
                 if self._channels.get(site) is channel:
                     self._channels[site] = None
+                    self._detours ^= {site}
+            if site in self._tunnels and (refusal := self._tunnels[site].error):
+                self._tunnels[site].error = None
+                return refusal
         return error
+
+    def direct_address(self, site: str) -> str | None:
+        """None where the way is through the director.
+
+        A site's loopback address leads to it only from the same machine. That is likely if the director's does,
+        but not sure, so after a failure the other way is tried.
+        """
+        address, director = self._addresses[site], self.identity.director
+        if address and is_loopback(address) and director and (site in self._detours or not is_loopback(director)):
+            return None
+        return address or None
 
     def _channel(self, site: str) -> Any:
         if self.closed:
@@ -81,12 +103,14 @@ class Connection:
             except Unavailable:
                 if site not in self._addresses:  # else the last address is worth a try without the director
                     raise
-        if (address := self._addresses.get(site)) is None:
+        if site not in self._addresses:
             raise NotFound(f'There is no site "{site}". {choices(site, self._addresses)}')
-        if not address:
-            raise LegationError(f'Site "{site}" opens no port for streams. Its operator can start it with --listen.')
         with self._lock:
             if not self._channels.get(site):
+                if not (address := self.direct_address(site)):
+                    if site not in self._tunnels:
+                        self._tunnels[site] = Tunnel(site, self._director.dial)
+                    address = self._tunnels[site].address
                 self._channels[site] = rpc.dial(self.identity, address, Principal("site", site))
             return self._channels[site]
 
@@ -98,4 +122,6 @@ class Connection:
             channels, self._channels = self._channels, {}
         for channel in filter(None, channels.values()):
             channel.close()
+        for tunnel in self._tunnels.values():
+            tunnel.close()
         self._director.close()

@@ -3,21 +3,22 @@
 import sqlite3
 import time
 from datetime import timedelta
+from pathlib import Path
 
-from legation_shared.errors import AccessDenied, ConfigError, Conflict, InvalidArgument
+from legation_shared.audit import Audit
+from legation_shared.errors import AccessDenied, ConfigError, Conflict, InvalidArgument, NotFound, choices
 from legation_shared.files import read_record, write_record
 from legation_shared.identity import certificates
 from legation_shared.identity.certificates import Caller
 from legation_shared.identity.home import Home, Identity
-from legation_shared.identity.principal import ADMIN, Principal, check_name
+from legation_shared.identity.principal import ADMIN, DIRECTOR, Principal, check_name
 
-LIFETIME = timedelta(days=730)
 MAX_INVITATION = timedelta(days=90)
 
 
 class Authority:
-    def __init__(self, home: Home, database: sqlite3.Connection) -> None:
-        self._home, self._database = home, database
+    def __init__(self, home: Home, database: sqlite3.Connection, audit: Audit, days: float) -> None:
+        self._home, self._database, self._audit, self.lifetime = home, database, audit, timedelta(days)
         path = home.director / "ca.json"
         if not path.exists():
             if home.user_file.exists():
@@ -34,10 +35,11 @@ class Authority:
     def identity(self, who: Principal, key: str | None = None) -> Identity:
         """An identity for use in the director's own home."""
         key = key or certificates.new_key()
-        return Identity(*who, key, self._issue(who, certificates.public_half(key), LIFETIME), self._ca, None)
+        return Identity(*who, key, self._issue(who, certificates.public_half(key), self.lifetime), self._ca, None)
 
     def furnish_home(self) -> None:
-        """Lets notebooks and envoys that share the home in without an invitation."""
+        """Lets notebooks and envoys that share the home in without an invitation. Also renews the director's own."""
+        self.own = self.identity(DIRECTOR)
         held = Identity.load(self._home.user_file).key if self._home.user_file.exists() else None
         self.identity(ADMIN, held).save(self._home.user_file)
         self.identity(Principal("home", "home")).save(self._home.standing_invitation)
@@ -52,10 +54,45 @@ class Authority:
         if not 0 < seconds <= MAX_INVITATION.total_seconds():
             raise InvalidArgument(f"An invitation lasts up to {MAX_INVITATION.days} days, not {seconds:g} seconds.")
         self._check_name(who)
+        self._audit.record("invited", role=who.role, name=who.name)
         with self._database:
             row = certificates.key_id(public_key), *who, time.time() + seconds
             self._database.execute("INSERT OR IGNORE INTO invitations VALUES (?, ?, ?, ?, NULL)", row)
         return self._issue(Principal("invitation", who.name), public_key, timedelta(seconds=seconds))
+
+    def invite_newcomer(self, who: Principal, path: Path, address: str) -> None:
+        """Writes an invitation, unless that name has ever enrolled: a revoked one must not come back by a restart."""
+        if not self._database.execute("SELECT 1 FROM keys WHERE role = ? AND name = ?", who).fetchone():
+            public_key = certificates.public_half(key := certificates.new_key())
+            certificate = self.invite(who, public_key, timedelta(days=3).total_seconds())
+            Identity(*who, key, certificate, self._ca, address, certificates.key_id(public_key)).save(path)
+
+    def renew(self, caller: Caller, public_key: str) -> str:
+        if certificates.key_id(public_key) != caller.key_id:
+            raise InvalidArgument("A certificate is renewed only for the key that holds it.")
+        self._audit.record("renewed", role=caller.who.role, name=caller.who.name)
+        return self._issue(caller.who, public_key, self.lifetime)
+
+    def revoke(self, role: str, name: str) -> Principal:
+        """Withdraws all its keys and open invitations."""
+        if name == ADMIN.name and role != "site":
+            raise InvalidArgument("The admin cannot be revoked: its key lies in the director's home, beside the CA's.")
+        known = self._database.execute(
+            "SELECT role, name FROM keys UNION SELECT role, name FROM invitations"
+        ).fetchall()
+        found = [Principal(*row) for row in known if row[1] == name and role in ("", row[0])]
+        if not found:
+            raise NotFound(
+                f'There is no {role or "user or site"} "{name:.100}". {choices(name, [n for _, n in known])}'
+            )
+        if len(found) > 1:
+            raise InvalidArgument(f'"{name}" is both a user and a site. Say which with --role.')
+        with self._database as database:
+            database.execute("UPDATE invitations SET expires = 0 WHERE role = ? AND name = ?", found[0])
+            keys = database.execute("UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ? RETURNING id", found[0])
+            self.withdrawn.update(row[0] for row in keys.fetchall())
+        self._audit.record("revoked", role=found[0].role, name=name)
+        return found[0]
 
     def on_offer(self, caller: Caller, site: str, public_key: str) -> Principal:
         """Who the caller may enrol as. Only the key that first used an invitation may use it again."""
@@ -89,7 +126,8 @@ class Authority:
             query = "UPDATE keys SET withdrawn = 1 WHERE role = 'site' AND role = ? AND name = ? AND id != ?"
             replaced = database.execute(f"{query} RETURNING id", [*who, key_id]).fetchall()
         self.withdrawn.update(row[0] for row in replaced)
-        return self._issue(who, public_key, LIFETIME)
+        self._audit.record("enrolled", role=who.role, name=who.name, key=key_id)
+        return self._issue(who, public_key, self.lifetime)
 
     def _check_name(self, who: Principal) -> None:
         check_name(*who)

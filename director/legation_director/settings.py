@@ -19,6 +19,7 @@ class DirectorSettings(Settings):
     listen_host: str = "127.0.0.1"
     listen_port: int = pydantic.Field(DEFAULT_DIRECTOR_PORT, ge=0, le=65535)
     advertise: str | None = None
+    certificate_days: float = pydantic.Field(730, gt=0, le=3650)
     sample_shape: OptionalShape = None
     target_shape: OptionalShape = None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from legation_envoy.catalogue import Catalogue
 from legation_envoy.config import load_config
-from legation_envoy.data_service import Gatherer, Request
+from legation_envoy.gathering import Gatherer, Request
 from legation_envoy.loaders import LoaderPool
 from legation_envoy.shard import Recipe
 from legation_shared.data.samples import unstack
@@ -26,7 +26,7 @@ _TIMED_SECONDS = 0.3
 
 async def check_config(path: Path) -> None:
     config = load_config(path)
-    with closing(LoaderPool(Recipe.of(config, path.parent, b""), config.workers)) as loaders:
+    with closing(LoaderPool(Recipe.of(config, path.parent, b""), config)) as loaders:
         catalogue = Catalogue(path.name, loaders)
         await catalogue.load()
         report = catalogue.report()

@@ -12,8 +12,9 @@ import grpc
 from legation_envoy.catalogue import Catalogue
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.errors import Conflict, Unavailable
-from legation_shared.identity.home import Home, Identity
+from legation_shared.identity.credentials import Credentials
 from legation_shared.identity.principal import DIRECTOR
+from legation_shared.monitoring import meters
 from legation_shared.service import first_of
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import DIRECTOR_SERVICE
@@ -24,15 +25,19 @@ log = logging.getLogger("legation")
 class DirectorLink:
     def __init__(
         self,
-        home: Home,
-        identity: Identity,
+        credentials: Credentials,
         catalogue: Catalogue,
         address: str,
         on_briefing: Callable[[pb.Briefing, Any], None],
+        on_loss: Callable[[], None],
     ) -> None:
         """`address` is the data service's. `on_briefing` also gets the channel that the briefing came on."""
-        self._home, self._identity, self._catalogue = home, identity, catalogue
-        self._on_briefing = on_briefing
+        self._credentials, self._catalogue, self._on_briefing, self._on_loss = (
+            credentials,
+            catalogue,
+            on_briefing,
+            on_loss,
+        )
         self._own = pb.SiteReport(instance=secrets.token_hex(16), address=address)
         self._pause, self._complained = 0.0, False
 
@@ -40,7 +45,7 @@ class DirectorLink:
         """Reconnects for ever. Raises only when the director refuses this envoy."""
         while True:
             try:
-                await self._attach(self._home.director_address(self._identity))
+                await self._attach()
             except Unavailable as error:
                 if not self._complained:
                     log.warning("%s Trying again until it answers.", error)
@@ -54,19 +59,39 @@ class DirectorLink:
             self._pause = min(self._pause * 1.5 + 0.02, 1)
             await asyncio.sleep(self._pause)
 
-    async def _attach(self, address: str) -> None:
-        async with rpc.dial(self._identity, address, DIRECTOR, aio=True) as channel:
+    def _address(self) -> str:
+        return self._credentials.home.director_address(self._credentials.identity)
+
+    def dial(self) -> Any:
+        return rpc.dial(self._credentials.identity, self._address(), DIRECTOR, aio=True)
+
+    async def _renew(self, channel: Any) -> None:
+        while True:
+            if self._credentials.due:
+                reply = await rpc.start_call(channel, DIRECTOR_SERVICE, "Renew", self._credentials.renewal_request())
+                self._credentials.renewed(reply.pem)
+                log.info("Renewed this site's certificate.")
+            await asyncio.sleep(1)
+
+    async def _attach(self) -> None:
+        address = self._address()
+        self._credentials.check()
+        async with self.dial() as channel:
             call = rpc.start_call(channel, DIRECTOR_SERVICE, "Attach")
             try:
-                await first_of(self._listen(call, channel, address), self._report(call))
+                await first_of(self._listen(call, channel, address), self._report(call), self._renew(channel))
             except grpc.RpcError as error:
                 raise rpc.translate(error, f"The director at {address}") from None
+            finally:
+                self._on_loss()
+                meters["director_connected"] = 0
 
     async def _listen(self, call: Any, channel: Any, address: str) -> None:
         attached = False
         async for briefing in call:
             if not attached:
-                log.info('Site "%s" is online at the director, %s.', self._identity.name, address)
+                log.info('Site "%s" is online at the director, %s.', self._catalogue.site, address)
+                meters["director_connected"] = 1
                 self._pause, self._complained, attached = 0, False, True
             self._on_briefing(briefing, channel)
 

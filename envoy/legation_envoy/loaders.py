@@ -1,4 +1,4 @@
-"""Runs a shard's methods off the event loop: on one thread, or in `workers` processes."""
+"""Runs a shard's methods off the event loop: on one thread, in `workers` processes, or on a Dask cluster."""
 
 import asyncio
 import logging
@@ -11,6 +11,8 @@ from dataclasses import asdict
 from typing import Any, Protocol
 
 from legation_envoy.children import Child
+from legation_envoy.config import ShardConfig
+from legation_envoy.dask_loader import DaskLoader
 from legation_envoy.shard import Recipe, Shard
 from legation_shared.errors import SampleError, Unavailable
 from legation_shared.streams.sites import decode_reply
@@ -82,8 +84,13 @@ class ProcessLoader:
 
 
 class LoaderPool:
-    def __init__(self, recipe: Recipe, workers: int) -> None:
-        self._loaders: list[Loader] = [ProcessLoader(recipe) for _ in range(workers)] or [ThreadLoader(recipe)]
+    def __init__(self, recipe: Recipe, config: ShardConfig) -> None:
+        self._loaders: list[Loader]
+        if config.dask:
+            cluster = DaskLoader(recipe, config.dask)
+            self._loaders = [cluster] * (config.workers or 2 * cluster.workers)  # two calls each hide the round trips
+        else:
+            self._loaders = [ProcessLoader(recipe) for _ in range(config.workers)] or [ThreadLoader(recipe)]
         self.size = len(self._loaders)
         self._threads = ThreadPoolExecutor(self.size, "legation-loader")
         self._idle: queue.SimpleQueue[Loader] = queue.SimpleQueue()

@@ -1,6 +1,7 @@
 """Puts an envoy together and runs it."""
 
 import logging
+import shutil
 from collections import Counter
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
@@ -10,18 +11,24 @@ from typing import Any
 from legation_envoy.access import AccessPolicy
 from legation_envoy.catalogue import Catalogue
 from legation_envoy.config import load_config
-from legation_envoy.credentials import fingerprint_key, site_identity
-from legation_envoy.data_service import DataService, Gatherer
+from legation_envoy.data_service import DataService
 from legation_envoy.director_link import DirectorLink
+from legation_envoy.enrolling import fingerprint_key, site_identity
 from legation_envoy.experiments.assignment import Premises
 from legation_envoy.experiments.assignments import Assignments
 from legation_envoy.experiments.worker import worker_account
+from legation_envoy.gathering import Gatherer
 from legation_envoy.loaders import LoaderPool
 from legation_envoy.shard import Recipe
+from legation_envoy.tunnels import Tunnels
 from legation_protos.v1 import director_pb2 as pb
+from legation_shared.audit import Audit
 from legation_shared.files import exclusive
-from legation_shared.identity.home import Home
+from legation_shared.identity.credentials import Credentials
+from legation_shared.identity.home import Home, Identity
+from legation_shared.service import first_of
 from legation_shared.wire.address import dialable, is_loopback, split_address
+from legation_shared.wire.framing import socket_folder
 from legation_shared.wire.server import serving
 from legation_shared.wire.surveys import DATA_SERVICE
 
@@ -41,40 +48,51 @@ class EnvoyOptions:
     local_folder: Path | None = None
     """Set by LocalFederation: where relative paths start. It also gives `admin` full access."""
 
+    def ports(self, identity: Identity) -> list[str]:
+        """Unasked, only an envoy on the director's machine opens one, on loopback."""
+        if self.listen:
+            return [] if self.listen == "none" else [self.listen]
+        return ["127.0.0.1:0"] if identity.director is None or is_loopback(identity.director) else []
+
 
 async def run_envoy(home: Home, options: EnvoyOptions) -> None:
     name, folder = options.name, home.site(options.name)
     config = load_config(options.config)
     account = worker_account(config.worker_user)
-    for address in filter(None, (options.director, options.listen, options.advertise)):
-        split_address(address)
+    for address in (options.director, options.listen, options.advertise):
+        if address and address != "none":
+            split_address(address)
     async with AsyncExitStack() as stack:
         in_use = f'An envoy named "{name}" is already running in {home.path}. Stop it, or choose another name.'
         stack.enter_context(exclusive(folder, in_use))
         # A throwaway home has no lasting key, yet saved stream states should outlive it.
         key = b"" if options.local_folder else fingerprint_key(folder)
         recipe = Recipe.of(config, options.local_folder or options.config.parent, key)
-        loaders = stack.enter_context(closing(LoaderPool(recipe, config.workers)))
+        loaders = stack.enter_context(closing(LoaderPool(recipe, config)))
         catalogue = Catalogue(name, loaders)
         await catalogue.load()
-        identity = await site_identity(home, name, options.invitation, options.director)
-        policy = AccessPolicy(name, options.config, config.access, owned=bool(options.local_folder))
-
+        credentials = Credentials(home, await site_identity(home, name, options.invitation, options.director))
+        policy = AccessPolicy(name, options.config, config, owned=bool(options.local_folder))
         gatherer = Gatherer(catalogue, loaders)
+
         devices = Counter(dict.fromkeys([f"cuda:{number}" for number in config.cuda_devices] or ["cpu"], 0))
         assignments = Assignments(Premises(folder, policy, catalogue, gatherer, account, devices))
         stack.push_async_callback(assignments.stop)
 
-        address = ""
-        beside_director = identity.director is None or is_loopback(identity.director)
-        if listen := options.listen or (beside_director and "127.0.0.1:0"):
-            services = {DATA_SERVICE: DataService(catalogue, gatherer, policy)}
-            bound = await stack.enter_async_context(serving(identity, listen, services, policy.admit))
-            address = options.advertise or dialable(bound, from_here=False)
-            log.info("The data service is listening on %s.", bound)
+        stack.callback(shutil.rmtree, sockets := socket_folder(), ignore_errors=True)
+        services = {DATA_SERVICE: DataService(catalogue, gatherer, policy, Audit(folder))}
+        listen = [f"unix:{sockets}/data", *options.ports(credentials.identity)]
+        _, *ports = await stack.enter_async_context(
+            serving(lambda: credentials.identity, listen, services, policy.admit)
+        )
+        log.info("Streams go %s.", f"direct, to {ports[0]}" if ports else "through the director; no port is open")
+        address = (options.advertise or dialable(ports[0], from_here=False)) if ports else ""
 
         def on_briefing(briefing: pb.Briefing, channel: Any) -> None:
-            policy.withdrawn_keys = frozenset(briefing.withdrawn_keys)
+            policy.briefed(frozenset(briefing.withdrawn_keys))
             assignments.follow(briefing.experiments, channel)
+            tunnels.follow(briefing.tunnels)
 
-        await DirectorLink(home, identity, catalogue, address, on_briefing).keep_attached()
+        link = DirectorLink(credentials, catalogue, address, on_briefing, policy.lost_director)
+        tunnels = Tunnels(f"{sockets}/data", link.dial)
+        await first_of(link.keep_attached(), policy.follow_config())

@@ -49,13 +49,13 @@ class Shard:
     """
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+        self.recipe = recipe
         self._descriptor: Any = None
         self._readers: dict[str, RowReader] = {}
         self._surveys: dict[str, Survey] = {}
 
     def _build(self) -> Any:
-        recipe = self._recipe
+        recipe = self.recipe
         os.chdir(recipe.folder)
         if recipe.folder not in sys.path:
             sys.path.insert(0, recipe.folder)
@@ -90,7 +90,7 @@ class Shard:
                 "names": names and [str(name) for name in ([names] if isinstance(names, str) else names)],
             }
         except Exception as error:
-            raise blame(f"Reading the attributes of {self._recipe.template}", error) from error
+            raise blame(f"Reading the attributes of {self.recipe.template}", error) from error
 
     def open(self, names: list[str]) -> dict[str, dict[str, Any]]:
         """Opens, in order, the datasets that are not open yet, and returns the survey of each name."""
@@ -120,15 +120,15 @@ class Shard:
             raise NotFound(f'get_dataset("{name}") returned None.')
         try:
             reader = RowReader(dataset)
-            self._surveys[name] = survey(reader, [dataset, descriptor], self._recipe.key)
+            self._surveys[name] = survey(reader, [dataset, descriptor], self.recipe.key)
         except Exception as error:
-            raise blame(f'Opening the dataset "{name}" of {self._recipe.template}', error) from error
+            raise blame(f'Opening the dataset "{name}" of {self.recipe.template}', error) from error
         self._readers[name] = reader
 
     def _disturbed(self, names: list[str]) -> str | None:
         for name in names:
             reader = RowReader(self._readers[name].dataset)
-            now = survey(reader, [reader.dataset, self._descriptor], self._recipe.key)
+            now = survey(reader, [reader.dataset, self._descriptor], self.recipe.key)
             if now.fingerprint != self._surveys[name].fingerprint:
                 return name
         return None

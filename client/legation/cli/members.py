@@ -50,6 +50,17 @@ def join(file: Path) -> None:
 
 
 @click.command()
+@click.argument("name")
+@click.option("--role", type=click.Choice(["site", "user"]), help="Where a site and a user share the name.")
+def revoke(name: str, role: str | None) -> None:
+    """End a user's or a site's access, open streams included (admin only)."""
+    from legation_protos.v1 import director_pb2 as pb
+
+    who = federation()._connection.director.call("Revoke", pb.RevokeRequest(role=role, name=name), patience=PATIENCE)
+    click.echo(f'Revoked {who.role} "{who.name}".')
+
+
+@click.command()
 @click.argument("site")
 def retire(site: str) -> None:
     """Remove a site from the registry, and stop its envoy (admin only)."""
@@ -70,4 +81,4 @@ def shards(as_json: bool) -> None:
         click.echo(found if found else "No site has registered yet.")
 
 
-COMMANDS = (invite, join, retire, shards)
+COMMANDS = (invite, join, revoke, retire, shards)

@@ -30,11 +30,21 @@ def _service_options(command: Callable[..., None]) -> Callable[..., None]:
     hidden: dict[str, Any] = {"hidden": True, "expose_value": False}
     for option in (
         click.option("--advertise", metavar="HOST:PORT", help="The address that others dial, if not --listen."),
+        click.option("--log-format", type=click.Choice(["plain", "json"]), default="plain", show_default=True),
+        click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over plain HTTP."),
         click.option("--disable-tls", is_flag=True, is_eager=True, callback=_no_plaintext, **hidden),
         click.option("--parent", type=int, callback=_follow_parent, **hidden),
     ):
         command = option(command)
     return command
+
+
+def _watch(log_format: str, metrics: str | None) -> None:
+    from legation_shared.monitoring import log_to_stderr, serve_metrics
+
+    log_to_stderr(log_format)
+    if metrics:
+        serve_metrics(metrics)
 
 
 _config_option = click.option(
@@ -53,16 +63,26 @@ def director() -> None:
 @director.command("start")
 @click.option("-c", "--director-config-path", "config", type=FILE, help="A director.yaml.")
 @click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:50051]")
+@click.option("--invite", metavar="ROLE:NAME:FILE", multiple=True, help="Write an invitation, if NAME never enrolled.")
 @_service_options
-def start_director(config: Path | None, listen: str | None, advertise: str | None) -> None:
+def start_director(
+    config: Path | None, listen: str | None, advertise: str | None, invite: list[str], **rest: Any
+) -> None:
     """Run a director until Ctrl-C or SIGTERM. Its first start creates the CA and the user admin."""
     from legation_director.main import run_director
     from legation_director.settings import load_settings
     from legation_shared.identity.home import Home
-    from legation_shared.service import log_to_stderr, run_service
+    from legation_shared.identity.principal import Principal
+    from legation_shared.service import run_service
 
-    log_to_stderr()
-    run_service(run_director(Home(), load_settings(config), listen, advertise))
+    _watch(**rest)
+    invitations = {}
+    for entry in invite:
+        role, name, path = [*entry.split(":", 2), "", ""][:3]
+        if not path:
+            raise click.BadParameter(f"found {entry!r}; expected ROLE:NAME:FILE.", param_hint="--invite")
+        invitations[Principal(role, name)] = Path(path)
+    run_service(run_director(Home(), load_settings(config), listen, advertise, invitations))
 
 
 @click.group()
@@ -76,19 +96,19 @@ def envoy() -> None:
 @click.option("--invite", type=FILE, help="An invitation, unless the director shares this home.")
 @click.option("-dh", "--director-host", help="Overrides the address in the invitation.")
 @click.option("-dp", "--director-port", type=click.IntRange(1, 65535))
-@click.option("--listen", metavar="HOST:PORT", help="Where the data service listens.")
+@click.option("--listen", metavar="HOST:PORT", help='Take streams directly there. "none" opens no port at all.')
 @click.option("--local-folder", type=click.Path(path_type=Path), hidden=True)
 @_service_options
 def start_envoy(name: str, config: Path, invite: Path | None, **rest: Any) -> None:
     """Run an envoy until Ctrl-C or SIGTERM."""
     from legation_envoy.main import EnvoyOptions, run_envoy
     from legation_shared.identity.home import Home
-    from legation_shared.service import log_to_stderr, run_service
+    from legation_shared.service import run_service
     from legation_shared.wire.address import DEFAULT_DIRECTOR_PORT, join_address
 
     host, port = rest.pop("director_host"), rest.pop("director_port")
     address = join_address(host or "127.0.0.1", port or DEFAULT_DIRECTOR_PORT) if host or port else None
-    log_to_stderr()
+    _watch(rest.pop("log_format"), rest.pop("metrics"))
     run_service(run_envoy(Home(), EnvoyOptions(name, config.absolute(), invite and invite.absolute(), address, **rest)))
 
 
@@ -110,9 +130,9 @@ def init(folder: Path, data: Path | None) -> None:
 def check(config: Path) -> None:
     """Load a config without a director, and show what the site would report."""
     from legation_envoy.check import check_config
-    from legation_shared.service import log_to_stderr, run_service
+    from legation_shared.service import run_service
 
-    log_to_stderr()
+    _watch("plain", None)
     run_service(check_config(config.absolute()))
 
 

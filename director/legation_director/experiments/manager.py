@@ -11,10 +11,12 @@ from legation_director.experiments.rounds import Failure, Plan
 from legation_director.experiments.runner import Runner
 from legation_director.experiments.store import Record, Store
 from legation_director.registry import Registry
+from legation_shared.audit import Audit
 from legation_shared.errors import Conflict, InvalidArgument, LegationError, NotFound, Unavailable, choices
 from legation_shared.experiments.messages import Job
 from legation_shared.experiments.weights import Layout
-from legation_shared.identity.principal import ADMIN
+from legation_shared.identity.principal import ADMIN, Principal
+from legation_shared.monitoring import meters
 from legation_shared.wire.flow import Inflow
 
 log = logging.getLogger("legation")
@@ -23,9 +25,9 @@ MAX_UNFINISHED = 32  # for each user
 
 
 class Manager:
-    def __init__(self, store: Store, registry: Registry, on_change: Callable[[], None]) -> None:
+    def __init__(self, store: Store, registry: Registry, audit: Audit, on_change: Callable[[], None]) -> None:
         """`on_change` is called whenever an experiment starts or ends."""
-        self.store, self._registry, self._on_change = store, registry, on_change
+        self.store, self._registry, self.audit, self._on_change = store, registry, audit, on_change
         self.records = {record.id: record for record in store.load()}
         self.runners: dict[str, Runner] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
@@ -41,17 +43,31 @@ class Manager:
         def ended(task: "asyncio.Task[None]") -> None:
             del self.runners[record.id], self.tasks[record.id]
             self._on_change()
+            meters["experiments_running"] = len(self.runners)
+            if record.outcome:
+                self.audit.record(
+                    record.outcome, user=record.user, experiment=record.name, rounds=record.progress.round
+                )
             if not task.cancelled() and task.exception():
                 log.error('The end of experiment "%s" could not be stored: %s', record.name, task.exception())
 
         self.runners[record.id] = runner = Runner(record, job, self.store, self._registry.online)
         self.tasks[record.id] = asyncio.create_task(runner.run())
         self.tasks[record.id].add_done_callback(ended)
+        meters["experiments_running"] = len(self.runners)
         self._on_change()
 
     def at(self, site: str) -> list[str]:
         """The ids of the experiments that a site takes part in now."""
         return [key for key, runner in self.runners.items() if site in runner.record.plan.sites]
+
+    def exclude(self, who: Principal) -> None:
+        """Stops the experiments of a revoked user, and takes a revoked site out of all."""
+        for runner in self.runners.values():
+            if who == ("user", runner.record.user):
+                runner.cancel()
+            elif who.role == "site" and who.name in runner.record.plan.sites:
+                runner.refuse(None, who.name, Failure(f'The admin has revoked site "{who.name}".'))
 
     def visible(self, user: str) -> list[Record]:
         return [record for record in self.records.values() if user in (record.user, ADMIN.name)]
@@ -69,6 +85,7 @@ class Manager:
             return self.find(key, job.user)
         self._admit(key, job, plan)
         layout = Layout(job.tensors)
+        self.audit.record("submitted", user=job.user, experiment=job.name, digest=job.digest(), sites=plan.sites)
         self._arriving[key] = job
         try:
             record = self.store.draft(key, job, plan)

@@ -18,6 +18,7 @@ from legation_director.experiments.strategies import build_strategy
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.messages import Job, Phase, Reply
 from legation_shared.experiments.weights import Layout
+from legation_shared.monitoring import meters
 from legation_shared.service import Changes
 from legation_shared.wire.server import public_error
 
@@ -194,6 +195,7 @@ class Runner:
     async def _write(self, progress: Progress, rows: list[Row], save: Callable[[], None]) -> None:
         try:
             await self._store.commit(self.record, progress, rows, save)
+            meters["rounds_total"] += 1
         except Exception as error:
             self.abandon(error)
 

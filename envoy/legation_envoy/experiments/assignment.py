@@ -12,10 +12,10 @@ from typing import Any
 
 from legation_envoy.access import AccessPolicy
 from legation_envoy.catalogue import Catalogue
-from legation_envoy.data_service import Gatherer
 from legation_envoy.experiments.approvals import Approvals, Decision
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
+from legation_envoy.gathering import Gatherer
 from legation_shared.audit import Audit
 from legation_shared.errors import LegationError, NotFound, choices
 from legation_shared.experiments.messages import MAX_JOB_BYTES, Reply, Task

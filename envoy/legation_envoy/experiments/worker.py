@@ -14,7 +14,7 @@ from typing import Any
 
 from legation_envoy.catalogue import Catalogue
 from legation_envoy.children import Child
-from legation_envoy.data_service import Gatherer, Request
+from legation_envoy.gathering import Gatherer, Request
 from legation_shared.errors import ConfigError, LegationError
 from legation_shared.experiments.messages import MAX_TEXT
 from legation_shared.streams.sites import encode_error

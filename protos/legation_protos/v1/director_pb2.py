@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from legation_protos.v1 import data_pb2 as legation__protos_dot_v1_dot_data__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!legation_protos/v1/director.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\"\x07\n\x05\x45mpty\"V\n\rInviteRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\t\x12\x15\n\rvalid_seconds\x18\x04 \x01(\x01\"0\n\x0c\x45nrolRequest\x12\x12\n\npublic_key\x18\x01 \x01(\t\x12\x0c\n\x04site\x18\x02 \x01(\t\"4\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\t\x12\x18\n\x10\x64irector_address\x18\x02 \x01(\t\"<\n\x10ListSitesRequest\x12\x12\n\nmin_online\x18\x01 \x01(\r\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\",\n\x08SiteList\x12 \n\x05sites\x18\x01 \x03(\x0b\x32\x11.legation.v1.Site\"M\n\x04Site\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06online\x18\x02 \x01(\x08\x12\'\n\x06report\x18\x03 \x01(\x0b\x32\x17.legation.v1.SiteReport\"\x9c\x02\n\nSiteReport\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x14\n\x0csample_shape\x18\x04 \x03(\t\x12\x14\n\x0ctarget_shape\x18\x05 \x03(\t\x12*\n\x08\x64\x61tasets\x18\x06 \x03(\x0b\x32\x18.legation.v1.DatasetInfo\x12\x37\n\x08meanings\x18\x07 \x03(\x0b\x32%.legation.v1.SiteReport.MeaningsEntry\x1a\x45\n\rMeaningsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.legation.v1.Meaning:\x02\x38\x01\"\'\n\x07Meaning\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\t\"\x1d\n\rRetireRequest\x12\x0c\n\x04site\x18\x01 \x01(\t\"7\n\x08\x42riefing\x12\x16\n\x0ewithdrawn_keys\x18\x01 \x03(\t\x12\x13\n\x0b\x65xperiments\x18\x02 \x03(\t2\xc3\x02\n\x08\x44irector\x12>\n\x06Invite\x12\x1a.legation.v1.InviteRequest\x1a\x18.legation.v1.Certificate\x12<\n\x05\x45nrol\x12\x19.legation.v1.EnrolRequest\x1a\x18.legation.v1.Certificate\x12\x41\n\tListSites\x12\x1d.legation.v1.ListSitesRequest\x1a\x15.legation.v1.SiteList\x12\x38\n\x06Retire\x12\x1a.legation.v1.RetireRequest\x1a\x12.legation.v1.Empty\x12<\n\x06\x41ttach\x12\x17.legation.v1.SiteReport\x1a\x15.legation.v1.Briefing(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!legation_protos/v1/director.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\"\x07\n\x05\x45mpty\"V\n\rInviteRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\t\x12\x15\n\rvalid_seconds\x18\x04 \x01(\x01\"0\n\x0c\x45nrolRequest\x12\x12\n\npublic_key\x18\x01 \x01(\t\x12\x0c\n\x04site\x18\x02 \x01(\t\"+\n\rRevokeRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"(\n\x08Standing\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x0e\n\x06online\x18\x02 \x01(\x08\"4\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\t\x12\x18\n\x10\x64irector_address\x18\x02 \x01(\t\"<\n\x10ListSitesRequest\x12\x12\n\nmin_online\x18\x01 \x01(\r\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\",\n\x08SiteList\x12 \n\x05sites\x18\x01 \x03(\x0b\x32\x11.legation.v1.Site\"M\n\x04Site\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06online\x18\x02 \x01(\x08\x12\'\n\x06report\x18\x03 \x01(\x0b\x32\x17.legation.v1.SiteReport\"\x9c\x02\n\nSiteReport\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x14\n\x0csample_shape\x18\x04 \x03(\t\x12\x14\n\x0ctarget_shape\x18\x05 \x03(\t\x12*\n\x08\x64\x61tasets\x18\x06 \x03(\x0b\x32\x18.legation.v1.DatasetInfo\x12\x37\n\x08meanings\x18\x07 \x03(\x0b\x32%.legation.v1.SiteReport.MeaningsEntry\x1a\x45\n\rMeaningsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.legation.v1.Meaning:\x02\x38\x01\"\'\n\x07Meaning\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\t\"\x1d\n\rRetireRequest\x12\x0c\n\x04site\x18\x01 \x01(\t\"H\n\x08\x42riefing\x12\x16\n\x0ewithdrawn_keys\x18\x01 \x03(\t\x12\x13\n\x0b\x65xperiments\x18\x02 \x03(\t\x12\x0f\n\x07tunnels\x18\x03 \x03(\t2\xf7\x03\n\x08\x44irector\x12>\n\x06Invite\x12\x1a.legation.v1.InviteRequest\x1a\x18.legation.v1.Certificate\x12<\n\x05\x45nrol\x12\x19.legation.v1.EnrolRequest\x1a\x18.legation.v1.Certificate\x12<\n\x05Renew\x12\x19.legation.v1.EnrolRequest\x1a\x18.legation.v1.Certificate\x12@\n\x06Revoke\x12\x1a.legation.v1.RevokeRequest\x1a\x1a.legation.v1.RevokeRequest\x12\x32\n\x05\x43heck\x12\x12.legation.v1.Empty\x1a\x15.legation.v1.Standing\x12\x41\n\tListSites\x12\x1d.legation.v1.ListSitesRequest\x1a\x15.legation.v1.SiteList\x12\x38\n\x06Retire\x12\x1a.legation.v1.RetireRequest\x1a\x12.legation.v1.Empty\x12<\n\x06\x41ttach\x12\x17.legation.v1.SiteReport\x1a\x15.legation.v1.Briefing(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,24 +40,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INVITEREQUEST']._serialized_end=176
   _globals['_ENROLREQUEST']._serialized_start=178
   _globals['_ENROLREQUEST']._serialized_end=226
-  _globals['_CERTIFICATE']._serialized_start=228
-  _globals['_CERTIFICATE']._serialized_end=280
-  _globals['_LISTSITESREQUEST']._serialized_start=282
-  _globals['_LISTSITESREQUEST']._serialized_end=342
-  _globals['_SITELIST']._serialized_start=344
-  _globals['_SITELIST']._serialized_end=388
-  _globals['_SITE']._serialized_start=390
-  _globals['_SITE']._serialized_end=467
-  _globals['_SITEREPORT']._serialized_start=470
-  _globals['_SITEREPORT']._serialized_end=754
-  _globals['_SITEREPORT_MEANINGSENTRY']._serialized_start=685
-  _globals['_SITEREPORT_MEANINGSENTRY']._serialized_end=754
-  _globals['_MEANING']._serialized_start=756
-  _globals['_MEANING']._serialized_end=795
-  _globals['_RETIREREQUEST']._serialized_start=797
-  _globals['_RETIREREQUEST']._serialized_end=826
-  _globals['_BRIEFING']._serialized_start=828
-  _globals['_BRIEFING']._serialized_end=883
-  _globals['_DIRECTOR']._serialized_start=886
-  _globals['_DIRECTOR']._serialized_end=1209
+  _globals['_REVOKEREQUEST']._serialized_start=228
+  _globals['_REVOKEREQUEST']._serialized_end=271
+  _globals['_STANDING']._serialized_start=273
+  _globals['_STANDING']._serialized_end=313
+  _globals['_CERTIFICATE']._serialized_start=315
+  _globals['_CERTIFICATE']._serialized_end=367
+  _globals['_LISTSITESREQUEST']._serialized_start=369
+  _globals['_LISTSITESREQUEST']._serialized_end=429
+  _globals['_SITELIST']._serialized_start=431
+  _globals['_SITELIST']._serialized_end=475
+  _globals['_SITE']._serialized_start=477
+  _globals['_SITE']._serialized_end=554
+  _globals['_SITEREPORT']._serialized_start=557
+  _globals['_SITEREPORT']._serialized_end=841
+  _globals['_SITEREPORT_MEANINGSENTRY']._serialized_start=772
+  _globals['_SITEREPORT_MEANINGSENTRY']._serialized_end=841
+  _globals['_MEANING']._serialized_start=843
+  _globals['_MEANING']._serialized_end=882
+  _globals['_RETIREREQUEST']._serialized_start=884
+  _globals['_RETIREREQUEST']._serialized_end=913
+  _globals['_BRIEFING']._serialized_start=915
+  _globals['_BRIEFING']._serialized_end=987
+  _globals['_DIRECTOR']._serialized_start=990
+  _globals['_DIRECTOR']._serialized_end=1493
 # @@protoc_insertion_point(module_scope)

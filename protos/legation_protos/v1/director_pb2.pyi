@@ -30,6 +30,22 @@ class EnrolRequest(_message.Message):
     site: str
     def __init__(self, public_key: _Optional[str] = ..., site: _Optional[str] = ...) -> None: ...
 
+class RevokeRequest(_message.Message):
+    __slots__ = ("role", "name")
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    name: str
+    def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Standing(_message.Message):
+    __slots__ = ("time", "online")
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    ONLINE_FIELD_NUMBER: _ClassVar[int]
+    time: float
+    online: bool
+    def __init__(self, time: _Optional[float] = ..., online: bool = ...) -> None: ...
+
 class Certificate(_message.Message):
     __slots__ = ("pem", "director_address")
     PEM_FIELD_NUMBER: _ClassVar[int]
@@ -102,9 +118,11 @@ class RetireRequest(_message.Message):
     def __init__(self, site: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
-    __slots__ = ("withdrawn_keys", "experiments")
+    __slots__ = ("withdrawn_keys", "experiments", "tunnels")
     WITHDRAWN_KEYS_FIELD_NUMBER: _ClassVar[int]
     EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
+    TUNNELS_FIELD_NUMBER: _ClassVar[int]
     withdrawn_keys: _containers.RepeatedScalarFieldContainer[str]
     experiments: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ...) -> None: ...
+    tunnels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ...) -> None: ...

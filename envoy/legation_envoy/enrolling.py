@@ -39,8 +39,7 @@ def _identity(home: Home, who: Principal, invitation_file: Path | None, director
         invitation = read_invitation(invitation_file)
         if invitation.who != who:
             raise ConfigError(f"{invitation_file} invites {invitation.who}, not {who}. Check --name and --invite.")
-        if not held or held.invitation != invitation.invitation:  # the same command serves for restarts
-            return enrol(home, replace(invitation, director=director or invitation.director), who, patience=0)
+        return enrol(home, replace(invitation, director=director or invitation.director), who, patience=0)
     if held:
         return held
     if not home.standing_invitation.exists():

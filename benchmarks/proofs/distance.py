@@ -1,0 +1,103 @@
+"""A site 50 ms from the director and the researcher: distance.py [SECONDS]
+
+Packets cross two tun devices through a process that holds each for 25 ms, so TCP behaves as on a long link.
+"""
+
+import collections
+import contextlib
+import fcntl
+import itertools
+import os
+import select
+import socket
+import statistics
+import struct
+import subprocess
+import sys
+import time
+
+import stage
+from network import Network, can_make_hosts
+from support import Service, site
+
+ROUND_TRIP = 0.05
+NEAR, FAR = "10.78.0.1", "10.78.0.2"
+
+
+def delay_line():
+    ends = [os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK) for _ in range(2)]
+    for end, name in zip(ends, (b"near", b"far"), strict=True):
+        fcntl.ioctl(end, 0x400454CA, struct.pack("16sH22x", name, 0x1001))  # TUNSETIFF: bare IP packets
+    print("ready", flush=True)
+    held = collections.deque()
+    while True:
+        for end in select.select(ends, [], [], max(0, held[0][0] - time.monotonic()) if held else None)[0]:
+            with contextlib.suppress(OSError):
+                while True:
+                    held.append((time.monotonic() + ROUND_TRIP / 2, sum(ends) - end, os.read(end, 65536)))
+        while held and held[0][0] <= time.monotonic():
+            with contextlib.suppress(OSError):
+                os.write(*held.popleft()[1:])
+
+
+def bulk_sender():
+    with socket.create_server((FAR, 5001)) as listener, contextlib.suppress(OSError):
+        print("ready", flush=True)
+        connection = listener.accept()[0]
+        while True:
+            connection.sendall(bytes(1 << 20))
+
+
+def megabytes_a_second(sizes, seconds):
+    """After two seconds for TCP to open its window."""
+    for duration in (2, seconds):
+        total, start = 0, time.perf_counter()
+        while time.perf_counter() - start < duration:
+            total += next(sizes)
+    return total / (time.perf_counter() - start) / 1e6
+
+
+def main(seconds):
+    def helper(name, prefix=()):
+        cluster.services.append(Service([*prefix, sys.executable, __file__, name], cluster.folder / f"{name}.log"))
+        cluster.services[-1].says("ready")
+
+    def train(site, weights):
+        return weights, {"clock": time.monotonic()}
+
+    with stage.cluster() as cluster, contextlib.closing(Network(cluster.folder, ["oslo"])) as network:
+        helper("delay_line")
+        link = "up mtu 32000 txqueuelen 10000"
+        for command in ("link set lo up", f"link set far netns {network.pid('oslo')}", f"link set near {link}"):
+            subprocess.run(["ip", *command.split()], check=True)
+        subprocess.run(["ip", "address", "add", f"{NEAR}/24", "dev", "near"], check=True)
+        network.ip("oslo", f"link set far {link}")
+        network.ip("oslo", f"address add {FAR}/24 dev far")
+        helper("bulk_sender", network.on("oslo"))
+        with socket.create_connection((FAR, 5001)) as connection:
+            bulk = megabytes_a_second(iter(lambda: len(connection.recv(1 << 20)), 0), seconds)
+        cluster.address = f"{NEAR}:50051"
+        cluster.director()
+        options = "--invite", cluster.invite("site", "oslo"), "--listen", f"{FAR}:50052"
+        cluster.envoy("oslo", site(size=50_000, width=196), *options, home="oslo", prefix=network.on("oslo"))
+        fed = cluster.federation()
+        with fed.dataset().batches(256, shuffle=True, epochs=10**6) as stream:
+            streamed = megabytes_a_second((x.nbytes + y.nbytes for x, y in stream), seconds)
+        exp = fed.submit(train, {}, 20, validate=lambda site, weights: {}).wait(progress=False)
+        clock = [row["clock"] for row in exp.metrics if row["site"] and row["phase"] == "train"]
+    trips = statistics.median(later - earlier for earlier, later in itertools.pairwise(clock)) / ROUND_TRIP
+    line = f"A stream gets {streamed:.0f} MB/s, {streamed / bulk:.0%} of one bulk TCP transfer's {bulk:.0f} MB/s"
+    return stage.report(line, streamed >= 0.8 * bulk) & stage.report(
+        f"A round with validation takes {trips:.1f} round trips", trips <= 3
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] in (["delay_line"], ["bulk_sender"]):
+        globals()[sys.argv[1]]()
+    elif sys.argv[1:2] == ["--inside"]:
+        sys.exit(not main(float(sys.argv[2]) if sys.argv[2:] else 10))
+    elif not can_make_hosts() or not os.path.exists("/dev/net/tun"):
+        print("Skipped: making network namespaces or tun devices is not permitted here.")
+    else:
+        os.execvp("unshare", ["unshare", "--net", sys.executable, __file__, "--inside", *sys.argv[1:]])

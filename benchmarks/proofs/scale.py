@@ -1,0 +1,78 @@
+"""Many sites on one director, with 32 streams at once: scale.py [SITES]"""
+
+import asyncio
+import itertools
+import statistics
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import stage
+from support import Service, site
+
+PER_PROCESS, STREAMS = 25, 32
+
+
+async def envoys(config, names):
+    from legation_envoy.main import EnvoyOptions, run_envoy
+    from legation_shared.identity.home import Home
+
+    await asyncio.gather(*(run_envoy(Home(), EnvoyOptions(name, Path(config))) for name in names))
+
+
+def round_seconds(fed, names, rounds=12):
+    def train(site, weights):
+        return weights, {"clock": time.monotonic()}
+
+    exp = fed.submit(train, {}, rounds, sites=names).wait(progress=False)
+    clock = [row["clock"] for row in exp.metrics if row["site"] is None]
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(clock))
+
+
+def main(count):
+    names, stop = [f"s{number:03}" for number in range(count)], threading.Event()
+    with stage.cluster() as cluster:
+        director = cluster.director()
+        cluster.configure("site", site(size=1000, width=64))
+        for start in range(0, count, PER_PROCESS):
+            command = [
+                sys.executable,
+                __file__,
+                "--envoys",
+                cluster.folder / "site.yaml",
+                *names[start : start + PER_PROCESS],
+            ]
+            cluster.services.append(Service(command, cluster.folder / f"{start}.log", env=cluster.environment()))
+        fed = cluster.federation()
+        fed.wait_for_sites(count, timeout=300)
+        small, large = (round_seconds(fed, names[:sites], 40) for sites in (count // 4, count))
+
+        def consume(number):
+            dataset, epochs = fed.dataset(sites=names[number % count :: STREAMS]), 0
+            stream = dataset.batches(256, shuffle=True)
+            while not (stop.is_set() and epochs):
+                assert sum(int(y.sum()) for _, y in stream) == len(dataset) * 999 // 2
+                epochs += 1
+            return epochs * len(dataset)
+
+        with ThreadPoolExecutor(STREAMS) as pool:
+            streams = [pool.submit(consume, number) for number in range(STREAMS)]
+            try:
+                loaded = round_seconds(fed, names)
+            finally:
+                stop.set()
+        samples, left = sum(stream.result() for stream in streams), director.log.count("has left")
+    print(f"{count} sites, {STREAMS} streams, {samples:,} samples; a round beside them takes {loaded * 1000:.0f} ms")
+    growth = large / small / (count / (count // 4))
+    line = f"Rounds: {small * 1e3:.0f} ms at {count // 4} sites, {large * 1e3:.0f} ms at {count}, {growth:.2f}× linear"
+    return stage.report(f"{left} false offline marks", not left) & stage.report(line, growth <= 1.25 or count < 100)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--envoys"]:
+        from legation_shared.service import run_service
+
+        run_service(envoys(sys.argv[2], sys.argv[3:]))
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 200))

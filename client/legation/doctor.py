@@ -1,0 +1,109 @@
+"""`legation doctor`: tries each step of a connection, and names the first that fails."""
+
+import os
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+
+from legation.connection import Connection
+from legation.remote import open_endpoint
+from legation_protos.v1 import director_pb2 as pb
+from legation_shared.errors import AccessDenied, ConfigError, LegationError, NotFound, Unavailable
+from legation_shared.identity import certificates
+from legation_shared.identity.home import Home, Identity
+from legation_shared.identity.principal import DIRECTOR, Principal
+from legation_shared.wire.address import is_loopback, split_address
+from legation_shared.wire.director_client import DirectorClient
+
+_SECONDS = 5
+Finding = tuple[bool, str]
+
+
+def examine(home: Home, site: str | None, with_sites: bool) -> Iterator[Finding]:
+    """As the home's user, or as `site`."""
+    try:
+        path = home.identity_file(Principal("site", site)) if site else home.user_file
+        if not path.exists():
+            sites = ", ".join(folder.name for folder in home.path.glob("sites/*"))
+            remedy = (
+                f"For a site here ({sites}), pass -n." if sites else "Check LEGATION_HOME, or join with an invitation."
+            )
+            raise ConfigError(f"{path} does not exist, so there is no identity to try. {remedy}")
+        identity = Identity.load(path)
+        yield (
+            True,
+            f"This is {identity.who}, with a certificate until {certificates.lifetime(identity.certificate)[1]:%F}.",
+        )
+        address = home.director_address(identity)
+        if not _proxied(address):
+            _shake_hands(
+                identity, address, DIRECTOR, "`legation director start` runs, and its --listen and --advertise"
+            )
+        with DirectorClient(home, identity) as director:
+            standing = director.call("Check", pb.Empty(), patience=0, timeout=2 * _SECONDS)
+        yield True, f"The director at {address} answers, and accepts this certificate."
+        if abs(skew := time.time() - standing.time) > 300:
+            yield False, f"This machine's clock differs from the director's by {skew / 60:+.0f} minutes. Set it."
+        if site:
+            yield (
+                standing.online,
+                "The envoy is online." if standing.online else "The envoy is not online. See its log.",
+            )
+        elif with_sites:
+            yield from _examine_sites(Connection(home, patience=0))
+    except LegationError as error:
+        yield False, str(error)
+
+
+def _proxied(address: str) -> bool:
+    return not is_loopback(address) and any(map(os.environ.get, ("grpc_proxy", "https_proxy", "http_proxy")))
+
+
+def _examine_sites(connection: Connection) -> Iterator[Finding]:
+    for site in connection.sites():
+        address = connection.direct_address(site.name)
+        route = f"at {address}" if address else "through the director"
+        try:
+            if not site.online:
+                raise Unavailable(
+                    f'Site "{site.name}" is offline. Its operator can run: legation doctor -n {site.name}'
+                )
+            if address and not is_loopback(address) and not _proxied(address):
+                _shake_hands(connection.identity, address, Principal("site", site.name), "its --listen and --advertise")
+            open_endpoint(connection, site.name, next((d.name for d in site.report.datasets), "train"), 0)
+            yield True, f'Site "{site.name}" answers {route}, and lets you stream.'
+        except (AccessDenied, NotFound):
+            yield True, f'Site "{site.name}" answers {route}. It takes experiments, but gives you no stream.'
+        except LegationError as error:
+            yield False, str(error)
+    connection.close()
+
+
+def _shake_hands(identity: Identity, address: str, peer: Principal, check: str) -> None:
+    host, port = split_address(address)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=identity.ca)
+    context.set_alpn_protocols(["h2"])
+    connected = False
+    try:
+        with socket.create_connection((host.strip("[]"), port), _SECONDS) as plain:
+            connected = True
+            context.wrap_socket(plain, server_hostname=peer.tls_name).close()
+        return
+    except socket.gaierror:
+        cause = f'the name "{host}" does not resolve. Check DNS, and the address that was advertised'
+    except ConnectionRefusedError:
+        cause = f"nothing listens there. Check that {check}"
+    except ssl.SSLCertVerificationError as error:
+        cause = (
+            f"its certificate is not this federation's for it ({error.verify_message}). Another federation, a proxy "
+            "that inspects TLS, or a wrong clock would explain that"
+        )
+    except OSError as error:
+        cause = (
+            "something answers there, but not with TLS. Check the port"
+            if connected
+            else f"there is no answer ({error.strerror or error}). Check firewalls and routes"
+        )
+    raise Unavailable(f"The {peer if peer != DIRECTOR else 'director'} at {address} cannot be reached: {cause}.")

@@ -1,0 +1,6 @@
+template: legation.demo.digits.Digits
+params: {site: 0, sites: 3}
+# The digits are public, so this site trusts the researcher fully. A real one would leave both lists empty.
+access:
+  stream: [researcher]
+  run: [researcher]

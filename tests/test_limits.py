@@ -1,0 +1,100 @@
+"""Input past a limit is refused, by services whose memory is capped."""
+
+import shutil
+import struct
+
+import numpy as np
+import pytest
+from support import Cluster, site
+
+import legation
+from legation_shared.text import Table
+from legation_shared.wire import rpc
+from legation_shared.wire.director_client import EXPERIMENT_SERVICE
+from legation_shared.wire.framing import to_messages
+from legation_shared.wire.values import encode
+
+pytestmark = pytest.mark.timeout(30, func_only=True)
+
+
+@pytest.fixture(scope="module")
+def capped(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("capped"))
+    options = {
+        "prefix": ["prlimit", f"--data={1 << 30}"] if shutil.which("prlimit") else [],
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    cluster.director(**options)
+    cluster.envoy("oslo", site(access={"stream": ["*"], "run": ["admin"]}), **options)
+    yield cluster
+    assert all(service.poll() is None for service in cluster.services)
+    cluster.close()
+
+
+def job(**changes):
+    functions = {"functions": {"train": "f"}, "datasets": {"train": "train"}}
+    plain = {"user": "x", "name": "x", "files": {}, "params": b"", "seed": 0, "deterministic": False, "torch": False}
+    return encode(plain | functions | {"tensors": []} | changes)
+
+
+@pytest.mark.parametrize(
+    ("buffers", "expected"),
+    [
+        ([struct.pack("<QQ", 1 << 40, 8)], "over the limit"),
+        ([struct.pack("<QQ", 16 + 10**6, 10**6), b"[" * 10**6], "malformed"),
+        (job(files={"a.py": "#" * (5 << 20)}), "The source has"),
+        (job(files={"../a.py": ""}), "not the path of a module"),
+        (job(name="<b>"), "not a valid experiment name"),
+        (job(tensors=[("w", "float32", (1 << 40,), True)]), "the limits are"),
+        (job(tensors=[("w", "float32", (1 << 30,), True)]), "ended early"),
+    ],
+    ids=range(7),
+)
+def test_submissions(capped, buffers, expected):
+    messages = to_messages([*encode("0" * 32), *encode({"sites": ["oslo"], "seed": 0}), *buffers])
+    with pytest.raises(legation.InvalidArgument, match=expected):
+        capped.federation()._connection.director.using(
+            lambda c: rpc.start_call(c, EXPERIMENT_SERVICE, "Submit", messages), 0
+        )
+    assert not list(capped.folder.glob("hq/director/experiments/" + "0" * 32))
+
+
+def test_metrics(capped):
+    exp = capped.federation().submit(lambda site, w: (w, {str(n): 0 for n in range(300)}), {}, 1)
+    with pytest.raises(legation.ExperimentFailed, match="at most 256"):
+        exp.wait()
+
+
+def test_unfinished_experiments(capped):
+    def train(site, weights):
+        return weights
+
+    alice = capped.user("alice")
+    waiting = [alice.submit(train, {}, 1) for _ in range(32)]
+    with pytest.raises(legation.InvalidArgument, match="32 unfinished"):
+        alice.submit(train, {}, 1)
+    waiting[0].cancel()
+    assert alice.submit(train, {}, 1).round == 0
+
+
+def test_open_streams(capped):
+    dataset = capped.user("bob").dataset()
+    streams = [dataset.batches(1, epochs=10**6) for _ in range(257)]
+    assert [next(stream)[1] for stream in streams[:256]] == [0] * 256
+    with pytest.raises(legation.InvalidArgument, match="256 open streams"):
+        next(streams[256])
+    assert capped.federation().dataset()[3][1] == 3
+
+
+def test_nesting():
+    sample = np.zeros(1)
+    for _ in range(500):
+        sample = (sample,)
+    with pytest.raises(legation.SampleError, match="nested more than 32"):
+        legation.Dataset([sample])[0]
+
+
+def test_text_stays_text():
+    table = Table(["name"], [["<script>\x1b[2J\u202e"]])
+    assert table.text() == "name\n<script>\\x1b[2J\\u202e"
+    assert "<td>&lt;script&gt;" in table.html()
