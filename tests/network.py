@@ -27,7 +27,7 @@ class Network:
             self.ip(name, "link set lo up")
         self.ip("switch", "link add bridge0 up type bridge")
         for name, address in self.addresses.items():
-            self.ip("switch", f"link add {name} up master bridge0 type veth peer name eth0 netns {self.pid(name)}")
+            self.ip("switch", f"link add name {name} up master bridge0 type veth peer name eth0 netns {self.pid(name)}")
             self.ip(name, f"address add {address}/24 dev eth0")
             self.ip(name, "link set eth0 up")
 
@@ -44,7 +44,7 @@ class Network:
 
     def connect(self, name, connected):
         """Cut off, a host's packets vanish without a word."""
-        self.ip("switch", f"link set {name} {'master bridge0' if connected else 'nomaster'}")
+        self.ip("switch", f"link set dev {name} {'master bridge0' if connected else 'nomaster'}")
 
     def close(self):
         for holder in self._holders.values():

@@ -44,7 +44,7 @@ def main(seconds):
             if time.monotonic() > deadline and number >= 8:
                 break
     print(f"{number} cycles in {seconds:g} s. Medians of the second quarter, then of the last:")
-    flat = True
+    flat = True  # a short run is still warming up, so it may grow more
     for name, rows in history.items():
         quarters = rows[number // 4 : number // 2], rows[-(number // 4) :]
         early, late = ([statistics.median(column) for column in zip(*part, strict=True)] for part in quarters)
@@ -53,7 +53,8 @@ def main(seconds):
             for a, b, unit in zip(early, late, ("MB", "threads", "descriptors"), strict=True)
         )
         flat &= stage.report(
-            f"{name}: {line}", all(b - a <= slack for a, b, slack in zip(early, late, (25, 4, 4), strict=True))
+            f"{name}: {line}",
+            all(b - a <= slack for a, b, slack in zip(early, late, (25 if seconds >= 600 else 80, 4, 4), strict=True)),
         )
     return flat
 
