@@ -28,7 +28,7 @@ def served_rate(build, batch):
     with background(_serve, theirs):
         distribute = tf.data.experimental.service.distribute("parallel_epochs", ours.recv(), compression=None)
         batches = build(tf).prefetch(PREFETCH).apply(distribute).prefetch(PREFETCH)
-        iterator = batches.as_numpy_iterator()
+        iterator = iter(batches)
         next(iterator)
         found = rate(iterator, batch)
         del iterator, batches

@@ -1,14 +1,26 @@
-"""Runs benchmark suites, all by default, and prints their results: `python benchmarks/run.py [SUITE ...]`."""
+"""Runs benchmark suites: `python benchmarks/run.py [SUITE ...]`.
+
+With no suite named, it runs them all and rewrites the table and the chart of docs/performance.md.
+"""
 
 import importlib
 import sys
 
-SUITES = ("streaming", "experiments", "order", "readers")
+import report
+
+SUITES = {
+    "streaming": "Streams from an envoy",
+    "experiments": "Experiments",
+    "order": "Local streams",
+    "readers": "Readers",
+    "variety": "Other inputs and interfaces",
+}
 
 if __name__ == "__main__":
+    results = {}
     for suite in sys.argv[1:] or SUITES:
         for result in importlib.import_module(suite).run():
-            peer = f"{result.peer} {result.theirs:,.1f}, {result.ratio:.2f}×" if result.peer else ""
-            print(
-                f"{result.case}: {result.ours:,.1f} {result.unit}  {peer}  {'' if result.met else 'MISSED'}", flush=True
-            )
+            print(report.row(result), flush=True)
+            results.setdefault(SUITES[suite], []).append(result)
+    if not sys.argv[1:]:
+        report.publish(results)

@@ -42,3 +42,23 @@ def model(size, tensors=20):
     """`size` bytes of float32."""
     random = np.random.default_rng(0)
     return {f"t{at}": random.random(size // 4 // tensors, "float32") for at in range(tensors)}
+
+
+def unusual(kind, count):
+    """Datasets beyond pairs of arrays."""
+    random = np.random.default_rng(0)
+    if kind == "fields":
+        return ArrayDataset({f"f{at}": random.random(count, "float32") for at in range(50)})
+    if kind == "strings":
+        return [(random.bytes(size).hex(), size) for size in random.integers(20, 100, count).tolist()]
+    if kind == "audio":
+        return [(random.random(size, "float32"), size) for size in random.integers(8000, 24_000, count).tolist()]
+    return ArrayDataset(np.ones((count, 50_000_000), "uint8"))
+
+
+class Unusual:
+    def __init__(self, kind, count):
+        self.dataset, self.free_fields = unusual(kind, count), ["0"] if kind == "audio" else []
+
+    def get_dataset(self, dataset_type):
+        return self.dataset

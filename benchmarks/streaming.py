@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import peer_bare_grpc
 import peer_tf_service
 from harness import Result, isolated, megabytes, milliseconds, peaks, pid_of, rate
 from shards import array_sites
@@ -25,6 +26,12 @@ def label(data, batch):
 
 def stream_rate(sites, batch):
     with legation.LocalFederation(sites) as fed:
+        return rate(iter(fed.dataset().batches(batch, shuffle=True, epochs=10**6, drop_last=True)), batch)
+
+
+def relayed_rate(data, batch):
+    with legation.LocalFederation(array_sites(1, *data)) as fed:
+        fed._connection.direct_address = lambda site: None
         return rate(iter(fed.dataset().batches(batch, shuffle=True, epochs=10**6, drop_last=True)), batch)
 
 
@@ -56,6 +63,12 @@ def run():
         if data in (MNIST, FLOATS) and batch == 256:
             plain = isolated(stream_rate, array_sites(1, *data, plain=True), batch)
             yield Result(f"{label(data, batch)}, plain `__getitem__`", "samples/s", plain, PEER, theirs, at_least=2)
+        if data is IMAGES:
+            ceiling = isolated(peer_bare_grpc.bytes_a_second) / (224 * 224 * 3)
+            yield Result(label(data, batch), "samples/s", ours, "bare grpcio under TLS", ceiling)
+        if data in (MNIST, IMAGES) and batch != 32:
+            relayed = isolated(relayed_rate, data, batch)
+            yield Result(f"{label(data, batch)}, tunnelled", "samples/s", relayed, "direct", ours, at_least=0.25)
         if batch != 32:
             three = isolated(stream_rate, array_sites(3, *data), batch)
             yield Result(f"{label(data, batch)}, three envoys", "samples/s", three, "one envoy", ours, at_least=0.7)

@@ -1,0 +1,60 @@
+"""Writes the results into docs/performance.md."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
+START, END = "<!-- make bench writes from here -->", "<!-- to here -->"
+
+
+def figure(value):
+    return f"{float(f'{value:.3g}'):,.10g}"
+
+
+def row(result):
+    peer = f"{result.peer}: {figure(result.theirs)} | {result.ratio:.2f}×" if result.peer else " | "
+    target = f"≥ {result.at_least}×" if result.at_least else f"≤ {figure(result.at_most)}" if result.at_most else ""
+    return f"| {result.case} | {figure(result.ours)} {result.unit} | {peer} | {target}{'' if result.met else ' **missed**'} |"
+
+
+def machine():
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    packages = ", ".join(f"{name} {version(name)}" for name in ("grpcio", "numpy", "flwr", "torch", "grain"))
+    return (
+        f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, Python {platform.python_version()}; {packages}."
+    )
+
+
+def chart(results):
+    from matplotlib.figure import Figure
+
+    others = ("tf.data", "Flower", "DALI", "DataLoader", "Grain", "local DataLoader")
+    ranked = sorted((r for r in results if r.peer.startswith(others) and r.unit.endswith("/s")), key=lambda r: r.ratio)
+    drawing = Figure(figsize=(10, 0.2 * len(ranked) + 1), layout="tight")
+    panel = drawing.subplots()
+    names = [f"{r.case.replace('`', '')} / {r.peer}" for r in ranked]
+    panel.barh(
+        names, [r.ratio - 1 for r in ranked], left=1, color=["#2b6cb0" if r.ratio >= 1 else "#c53030" for r in ranked]
+    )
+    panel.set(xscale="log", xlabel="Legation's rate over the peer's", ylim=(-1, len(ranked)))
+    panel.xaxis.set_major_formatter("{x:g}×")
+    panel.tick_params(axis="y", labelsize=7)
+    panel.grid(axis="x", alpha=0.3)
+    drawing.savefig(PAGE.with_suffix(".png"), dpi=100)
+
+
+def publish(suites):
+    lines = [START, "", machine(), "", "![Each rate over its peer's](performance.png)", ""]
+    lines += ["| Case | Legation | Beside | Ratio | Target |", "|---|---|---|---|---|"]
+    for title, results in suites.items():
+        lines += [f"| **{title}** | | | | |", *map(row, results)]
+    text = PAGE.read_text()
+    PAGE.write_text(text[: text.index(START)] + "\n".join(lines) + "\n\n" + text[text.index(END) :])
+    chart([result for results in suites.values() for result in results])
