@@ -19,7 +19,8 @@ def figure(value):
 def row(result):
     peer = f"{result.peer}: {figure(result.theirs)} | {result.ratio:.2f}×" if result.peer else " | "
     target = f"≥ {result.at_least}×" if result.at_least else f"≤ {figure(result.at_most)}" if result.at_most else ""
-    return f"| {result.case} | {figure(result.ours)} {result.unit} | {peer} | {target}{'' if result.met else ' **missed**'} |"
+    target += "" if result.met else " **missed**"
+    return f"| {result.case} | {figure(result.ours)} {result.unit} | {peer} | {target} |"
 
 
 def machine():
@@ -28,7 +29,8 @@ def machine():
     packages = ", ".join(f"{name} {version(name)}" for name in ("grpcio", "numpy", "flwr", "torch", "grain"))
     return (
         f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, Python {platform.python_version()}; {packages}."
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, "
+        f"Python {platform.python_version()}; {packages}."
     )
 
 

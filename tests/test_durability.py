@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import shutil
 import subprocess
 
 import numpy as np
@@ -87,3 +88,22 @@ def test_a_full_disk_fails_clearly_and_keeps_the_last_round(cluster, numbers):
         assert (exp.weights()["w"] == exp.round).all()
     finally:
         subprocess.run(["umount", "--lazy", home], check=True)
+
+
+def test_a_site_that_comes_back_changed_never_hangs_or_passes_unnoticed(cluster):
+    def train(site, weights):
+        site.state["round"] = site.round
+        return weights, {"caf\udce9": 1}
+
+    cluster.director()
+    cluster.envoy("a", site())
+    envoy, fed = cluster.envoy("b", site()), cluster.federation()
+    strict, lenient = fed.submit(lambda site, w: w, {}, 10**7), fed.submit(train, {}, 10**7, min_sites=1)
+    until(lambda: strict.round and lenient.round > 2)
+    until(lambda: shutil.rmtree(cluster.folder / "hq/sites/b/states", ignore_errors=True) or "is gone" in lenient.log)
+    reached = lenient.round
+    until(lambda: lenient.round > reached + 3)
+    envoy.crash()
+    cluster.envoy("b", site(start=7))
+    with pytest.raises(legation.ExperimentFailed, match='Site "b".*data has changed'):
+        strict.wait()

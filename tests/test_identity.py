@@ -127,6 +127,7 @@ def test_an_invitation_works_once_and_expires(world):
     assert "already been used" in world.run("join", invitation, home="mallory", ok=False)
     brief = world.invite("user", "erin", "--valid-hours", "0.00001")
     until(lambda: "expired" in world.run("join", brief, home="erin", ok=False))
+    assert "not a user" in world.run("join", world.invite("site", "rome"), home="erin", ok=False)
     stolen = world.envoy("lima", site(), "--invite", world.invite("site", "pune"), home="lima", wait=False)
     assert 'invites site "pune"' in stolen.refusal()
 

@@ -33,7 +33,15 @@ def capped(tmp_path_factory):
 
 def job(**changes):
     functions = {"functions": {"train": "f"}, "datasets": {"train": "train"}}
-    plain = {"user": "x", "name": "x", "files": {}, "params": b"", "seed": 0, "deterministic": False, "torch": False}
+    plain = {
+        "user": "x",
+        "name": "x",
+        "files": {},
+        "params": b"".join(encode({})),
+        "seed": 0,
+        "deterministic": False,
+        "torch": False,
+    }
     return encode(plain | functions | {"tensors": []} | changes)
 
 
@@ -44,11 +52,13 @@ def job(**changes):
         ([struct.pack("<QQ", 16 + 10**6, 10**6), b"[" * 10**6], "malformed"),
         (job(files={"a.py": "#" * (5 << 20)}), "The source has"),
         (job(files={"../a.py": ""}), "not the path of a module"),
+        (job(files={"a.py": "# note\rhidden()"}), "carriage return"),
+        (job(params=b"junk"), "malformed"),
         (job(name="<b>"), "not a valid experiment name"),
         (job(tensors=[("w", "float32", (1 << 40,), True)]), "the limits are"),
         (job(tensors=[("w", "float32", (1 << 30,), True)]), "ended early"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_submissions(capped, buffers, expected):
     messages = to_messages([*encode("0" * 32), *encode({"sites": ["oslo"], "seed": 0}), *buffers])

@@ -50,8 +50,12 @@ def test_tables_as_people_save_them(tmp_path, text):
         (CLEAN.replace("diagnosis", "diagnose"), 'Did you mean "diagnose"'),
         ("1,2\n3,4\n", "no header"),
         ("", "no header"),
+        (CLEAN.replace("cold", '"cold'), "never closed"),
+        (CLEAN + "1,2,flu\n" * 3000 + '1,2,"flu\n1,2,flu\n', "after line 3004 is never closed"),
+        (CLEAN.replace("80", "8_0"), "is '8_0'"),
         (CLEAN.replace("flu", "grippé").encode("latin-1"), "encoding"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_no_cell_is_guessed(tmp_path, text, expected):
     with pytest.raises(legation.ConfigError, match=expected):
@@ -107,7 +111,7 @@ def test_every_kind_of_image_comes_out_alike(tmp_path):
     save(tmp_path / "Dog/grey.PNG", grey)
     save(tmp_path / "Dog/deep/16.tif", Image.fromarray(pixels.astype("uint16") * 257))
     save(tmp_path / "cat/alpha.png", grey.convert("RGBA"))
-    save(tmp_path / "cat/turned.png", grey.rotate(90, expand=True), exif=turned)
+    save(tmp_path / "cat/turned.tif", grey.rotate(90, expand=True), exif=turned)
     for stray in (".DS_Store", "cat/._alpha.png", "cat/notes.txt", "__MACOSX/a.png"):
         (tmp_path / stray).parent.mkdir(exist_ok=True)
         (tmp_path / stray).write_text("stray")
@@ -190,3 +194,40 @@ def test_a_tfrecord_site_from_yaml():
     with legation.LocalFederation({"a": {"template": "legation.readers.TFRecord", "params": params}}) as fed:
         assert fed.shards["a"].target_shape == (-1, 4)
         assert_same(list(fed.dataset().batches(2, True, 1)), list(readers.tfrecord(**params).batches(2, True, 1)))
+
+
+def test_what_is_ambiguous_is_refused(tmp_path):
+    with pytest.raises(legation.ConfigError, match="unclear which is the header"):
+        table(tmp_path, "text\nhello, world\nfoo, bar\nbaz, qux\n", target=None)
+    assert table(tmp_path, "w, kg;h, m\n70,5;1,8\n63,5;1,7\n", target=None, decimal=",")["h, m"].tolist() == [1.8, 1.7]
+    whole, forced = (readers.Table(tmp_path / "t[1].csv", target="h, m", decimal=",", floats=f) for f in (None, "h, m"))
+    assert whole.meanings["floats"].digest == forced.meanings["floats"].digest
+    assert table(tmp_path, CLEAN, columns="weight", target="age", floats="age")[1].dtype == "float32"
+    for number in (2, 10):
+        np.save(tmp_path / f"x{number}.npy", np.zeros(1))
+    with pytest.raises(legation.ConfigError, match="file 10 before file 2"):
+        readers.numpy({"x": str(tmp_path / "x*.npy"), "y": tmp_path / "x2.npy"})
+    save(tmp_path / "all/train/cat/0.png", Image.new("L", (2, 1)))
+    with pytest.raises(legation.ConfigError, match="would count as a class"):
+        readers.image_folder(tmp_path / "all")
+    (tmp_path / "masks").mkdir()
+    (tmp_path / "masks/0.pgm").write_bytes(b"P5 2 1 2 \x01\x02")
+    with pytest.raises(legation.SampleError, match="rescaled"):
+        readers.image_folder(tmp_path / "all/train/cat", tmp_path / "masks")[0]
+
+
+def test_a_dataset_that_reuses_its_buffer():
+    class Reusing:
+        buffer = np.zeros(1)
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            self.buffer[:] = index
+            return self.buffer, index
+
+    assert next(legation.Dataset(Reusing()).batches(3))[0].tolist() == [[0], [1], [2]]
+    for mistake in ("data.csv", (np.zeros(5), np.zeros(5))):
+        with pytest.raises(legation.InvalidArgument, match="ArrayDataset"):
+            legation.Dataset(mistake)

@@ -20,7 +20,7 @@ def test_either_side_starts_first_and_restarts(cluster):
     assert fed.wait_for_sites(1)["oslo"].online
     envoy.crash()
     director.crash()
-    cluster.director()
+    cluster.start("director", "start").says(f"listening on {cluster.address}")
     [shard] = json.loads(cluster.run("shards", "--json"))
     assert (shard["name"], shard["online"], shard["sizes"]["train"]) == ("oslo", False, 100)
     with pytest.raises(legation.Unavailable, match='"oslo" is offline'):

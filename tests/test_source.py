@@ -76,6 +76,20 @@ def test_all_that_a_function_reaches_travels_and_nothing_else(travel, tmp_path):
     assert "# a comment" in source and "secret" not in source and "old" not in source
 
 
+def test_names_keep_their_meaning(travel, tmp_path):
+    (tmp_path / "settings.py").write_text("CONFIG = {'lr': 1}")
+    result, _ = travel(
+        "import numpy as np\nfrom datetime import datetime\nfrom settings import CONFIG\nCONFIG['lr'] = 2",
+        "STATS, START, lr, steps = {'max': np.max}, datetime(2020, 1, 1), 3, 4",
+        "if lr:\n    class Size: width = 8\nelse:\n    class Size: width = 512",
+        "class Other:\n    class Size: width = 0",
+        "class Options:\n    lr = lr\nclass Child(Options): pass\ndef build(): return Child().lr",
+        "def f(n=build()):\n    global steps\n    steps += 1\n"
+        "    return [max(-3, 0), len(STATS), START < datetime.max, CONFIG, Size.width, n, steps]",
+    )
+    assert result == "[0, 1, True, {'lr': 2}, 8, 3, 5]"
+
+
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
@@ -83,6 +97,9 @@ def test_all_that_a_function_reaches_travels_and_nothing_else(travel, tmp_path):
         (["import numpy\nrows = [numpy.zeros(999)]", "def f(): return rows"], 'uses "rows", which holds a ndarray'),
         (["def f(): return later"], 'uses "later", which is not defined'),
         (["LR = 1", "def f(lr=LR): return lr", "LR = 2"], '"LR" has changed since f was defined'),
+        (["C = {'a': 1}", "def f(*, lr=C['a']): return lr", "C = {'a': 2}"], "has changed since f was defined"),
+        (["H = 1", "class A:\n    h: int = H", "H = 2", "def f(): return A.h"], '"H" has changed since A'),
+        (["import functools\n@functools.cache\ndef g(): pass", "h = functools.cache(g)\ndef f(): h()"], 'uses "h"'),
         (["exec('def f(): pass')"], "The source of f cannot be found"),
     ],
 )

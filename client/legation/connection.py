@@ -1,6 +1,7 @@
 """A user's channels to the director and to the sites."""
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ import grpc
 from legation import forking
 from legation.tunnel import Tunnel
 from legation_protos.v1 import director_pb2 as pb
-from legation_shared.errors import LegationError, NotFound, Unavailable, choices
+from legation_shared.errors import ConfigError, LegationError, NotFound, Unavailable, choices
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import Principal
 from legation_shared.wire import rpc
@@ -39,8 +40,12 @@ class Connection:
 
     def _find_identity(self) -> Identity:
         if not self.home.user_file.exists():
+            if re.search(r":\d+$", self.home.path.name):
+                raise ConfigError(
+                    f'"{self.home.path.name}" is an address; expected a home. The invitation has the address.'
+                )
             raise Unavailable(
-                f"{self.home.path} belongs to no federation. Start one with `legation director start`, join one "
+                f"{self.home.path} holds no user of a federation. Start one with `legation director start`, join one "
                 "with `legation join FILE`, or set LEGATION_HOME."
             )
         return Identity.load(self.home.user_file)

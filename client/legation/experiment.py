@@ -7,14 +7,14 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from legation import reports
 from legation.connection import Connection
 from legation_director.experiments.rounds import FINAL
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
-from legation_shared.errors import ExperimentFailed, Timeout, Unavailable
+from legation_shared.errors import ExperimentFailed, InvalidArgument, Timeout, Unavailable
 from legation_shared.experiments.tensors import unpack
 from legation_shared.experiments.weights import Layout, Weights
 from legation_shared.files import replacing
@@ -93,6 +93,8 @@ class Experiment(Tabular):
 
     def export(self, path: str | os.PathLike[str], which: str | int = "last") -> None:
         """Writes weights as a safetensors file."""
+        if Path(path).suffix in (".pt", ".pth", ".npz", ".npy", ".pkl"):
+            raise InvalidArgument(f"{path} would hold safetensors, not what its name says. End it in .safetensors.")
         (tensors, _), data = self._fetch("WEIGHTS", str(which))
         with replacing(Path(path)) as file:
             file.writelines([Layout(tensors).safetensors_header(), data])
@@ -127,6 +129,7 @@ class Experiment(Tabular):
             disable=not progress,
             delay=2 * (self.rounds == 1),
             miniters=0,
+            smoothing=0,
         ) as bar:
             while True:
                 try:

@@ -12,7 +12,7 @@ import numpy as np
 
 from legation.local import LocalFederation
 from legation_shared.data.descriptor import Indices
-from legation_shared.data.samples import Sample, stack
+from legation_shared.data.samples import Sample, leaves, stack
 from legation_shared.errors import InvalidArgument, choices, whole_number
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.subsets import HeldRows
@@ -62,8 +62,10 @@ def simulate(
             groups = _by_label(dataset, label) if split == "dirichlet" else {None: list(range(len(dataset)))}
             for site, indices in enumerate(_divide(groups, proportions_of, sites, random)):
                 rows = stack(dataset[indices]) if dataset._functions else dataset._lookups.read(indices)
+                varying = {path for path, column in leaves(rows) if isinstance(column, list)}
+                free = dataset._source.free_fields & varying if dataset._functions else dataset._source.free_fields
                 with open(folder / f"{site}-{number}", "wb") as file:
-                    file.writelines(encode((rows, len(indices), sorted(dataset._source.free_fields))))
+                    file.writelines(encode((rows, len(indices), sorted(free))))
         params = [{"prefix": folder / str(site), "names": list(datasets)} for site in range(sites)]
         width = len(str(sites - 1))
         return LocalFederation({f"site{at:0{width}}": {"template": Part, "params": p} for at, p in enumerate(params)})

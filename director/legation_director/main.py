@@ -14,10 +14,10 @@ from legation_director.registry import Registry
 from legation_director.service import DirectorService
 from legation_director.settings import DirectorSettings
 from legation_shared.audit import Audit
-from legation_shared.files import exclusive, write_record
+from legation_shared.files import exclusive, read_record, write_record
 from legation_shared.identity.home import Home
 from legation_shared.identity.principal import Principal
-from legation_shared.wire.address import dialable, split_address
+from legation_shared.wire.address import DEFAULT_DIRECTOR_PORT, dialable, split_address
 from legation_shared.wire.director_client import DIRECTOR_SERVICE, EXPERIMENT_SERVICE, RELAY_SERVICE
 from legation_shared.wire.server import serving
 
@@ -30,7 +30,11 @@ async def run_director(
     home: Home, settings: DirectorSettings, listen: str | None, advertise: str | None, invite: Mapping[Principal, Path]
 ) -> None:
     """`listen` and `advertise` override the settings. `invite` says where to write whose invitation."""
-    if advertise := advertise or settings.advertise:
+    listen, advertise = listen or settings.listen, advertise or settings.advertise
+    if not listen:  # members expect the director where it was
+        last = read_record(home.address_file) if home.address_file.exists() else {}
+        listen, advertise = last.get("listen", f"127.0.0.1:{DEFAULT_DIRECTOR_PORT}"), advertise or last.get("advertise")
+    if advertise:
         split_address(advertise)
     in_use = f"A director is already running in {home.path}. Stop it, or set LEGATION_HOME to another folder."
     with exclusive(home.director, in_use), closing(open_database(home.director / "director.db")) as database:
@@ -44,12 +48,14 @@ async def run_director(
             EXPERIMENT_SERVICE: ExperimentService(service.experiments),
             RELAY_SERVICE: service.relay,
         }
-        server = serving(lambda: authority.own, [listen or settings.listen], services, authority.admit, _WINDOW_BYTES)
+        server = serving(lambda: authority.own, [str(listen)], services, authority.admit, _WINDOW_BYTES)
         async with server as [bound]:
             service.advertised = advertise or dialable(bound, from_here=False)
             for who, path in invite.items():
                 authority.invite_newcomer(who, path, service.advertised)
-            write_record(home.address_file, {"address": dialable(bound, from_here=True)})
+            write_record(
+                home.address_file, {"address": dialable(bound, from_here=True), "listen": bound, "advertise": advertise}
+            )
             log.info("The director is listening on %s, with its state in %s.", bound, home.path)
             while True:
                 await asyncio.sleep(min(86400, authority.lifetime.total_seconds() / 4))

@@ -26,12 +26,10 @@ class Registry:
         self.reports = {name: pb.SiteReport.FromString(data) for name, data in database.execute("SELECT * FROM sites")}
         self.online: dict[str, Attachment] = {}
 
-    def attach(self, name: str, report: pb.SiteReport, busy: bool) -> Attachment:
+    def attach(self, name: str, report: pb.SiteReport) -> Attachment:
         """An envoy that reconnects takes over from its own dead connection, but not from another envoy."""
         if name in self.online and self.online[name].instance != report.instance:
             raise self.name_in_use(name)
-        if busy and name in self.reports:
-            _check_meanings(name, report, self.reports[name], "it had when its unfinished experiments began")
         self.update(name, report)
         self.online[name] = Attachment(report.instance)
         return self.online[name]
@@ -51,10 +49,10 @@ class Registry:
             )
         if report.address:
             split_address(report.address)
-        for other in sorted(self.reports.keys() - {name}, key=lambda site: -_written_lines(self.reports[site])):
-            _check_meanings(name, report, self.reports[other], f'site "{other}"')
         for field in self._shapes:
             self._check_shape(name, field, parse_shape(getattr(report, field)))
+        for other in sorted(self.reports.keys() - {name}, key=lambda site: -_written_lines(self.reports[site])):
+            _check_meanings(name, report, other, self.reports[other])
         if self.reports.get(name) != report:
             with self._database:
                 self._database.execute("REPLACE INTO sites VALUES (?, ?)", [name, report.SerializeToString()])
@@ -64,7 +62,7 @@ class Registry:
         def refusal(expected: Shape, why: str) -> Conflict:
             return Conflict(
                 f'Envoy "{name}" has {field.removesuffix("_shape")}s of shape {format_shape(shape)}; the '
-                f"federation expects {format_shape(expected)}, {why}. Check params in shard_config.yaml."
+                f"federation expects {format_shape(expected)}, {why}. A federation serves one kind of data; check params in shard_config.yaml."
             )
 
         if (configured := self._shapes[field]) is not None:
@@ -92,15 +90,21 @@ def _written_lines(report: pb.SiteReport) -> int:
     return sum(bool(meaning.line) for meaning in report.meanings.values())
 
 
-def _check_meanings(name: str, report: pb.SiteReport, other: pb.SiteReport, whose: str) -> None:
-    for key in sorted(report.meanings.keys() & other.meanings.keys()):
-        if report.meanings[key].digest != (theirs := other.meanings[key]).digest:
-            remedy = f"Put this line under params:\n  {theirs.line}"
-            if not theirs.line:
-                remedy = (
-                    f"Agree on one `{key}:` line, and put it under params at every site; `legation envoy check` shows "
-                    "each site its own. To change it at sites that have registered, the admin retires them first."
-                )
-            raise Conflict(
-                f'Envoy "{name}" has other "{key}" than {whose}, so one number would mean two things. {remedy}'
-            )
+def _check_meanings(name: str, report: pb.SiteReport, site: str, other: pb.SiteReport) -> None:
+    keys = [
+        key
+        for key in sorted(report.meanings.keys() & other.meanings.keys())
+        if report.meanings[key].digest != other.meanings[key].digest
+    ]
+    if not keys:
+        return
+    what = " and ".join(f'other "{key}"' for key in keys)
+    lines = [f'Envoy "{name}" has {what} than site "{site}", so one number would mean two things.']
+    for key in keys:
+        lines.append(
+            f"Put this line under params:\n  {other.meanings[key].line}"
+            if other.meanings[key].line
+            else f'Ask the operator of "{site}" for the `{key}:` line that `legation envoy check` shows there, and put '
+            "it under params. To change it at all sites instead, the admin retires them first."
+        )
+    raise Conflict("\n".join(lines))

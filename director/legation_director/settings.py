@@ -24,8 +24,9 @@ class DirectorSettings(Settings):
     target_shape: OptionalShape = None
 
     @property
-    def listen(self) -> str:
-        return join_address(self.listen_host, self.listen_port)
+    def listen(self) -> str | None:
+        given = {"listen_host", "listen_port"} & self.model_fields_set
+        return join_address(self.listen_host, self.listen_port) if given else None
 
 
 def load_settings(path: Path | None) -> DirectorSettings:

@@ -46,7 +46,7 @@ class AccessPolicy:
         if not self.may_stream(user):
             raise AccessDenied(
                 f'Site "{self._site}" does not let user "{user}" stream its samples. To allow that, its operator '
-                f"would add this line to {self._config_path.name} (see access.stream):\n"
+                f"would add the name to access.stream in {self._config_path.name}, as in this line:\n"
                 f"access: {{stream: [{user}]}}"
             )
 

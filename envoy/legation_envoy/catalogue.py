@@ -28,6 +28,7 @@ class Catalogue:
 
     async def load(self) -> None:
         self._declared = await self._loaders.call("describe")
+        self.complete = bool(self._declared["names"])
         self.meanings = {key: Meaning(*fields) for key, fields in self._declared["meanings"].items()}
         try:
             await self._open(self._declared["names"] or ["train"])
@@ -54,7 +55,7 @@ class Catalogue:
         missing = f'Site "{self.site}" has no dataset "{name}". {choices(name, self.surveys)}'
         async with self._opening:
             if name not in self.surveys:
-                if self._declared["names"] or len(self.surveys) >= MAX_DATASETS:
+                if self.complete or len(self.surveys) >= MAX_DATASETS:
                     raise NotFound(missing)
                 try:
                     await asyncio.shield(self._open([name]))

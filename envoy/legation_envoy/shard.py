@@ -1,5 +1,6 @@
 """A loaded descriptor and its datasets. All of a site's own code is called from here, on one thread."""
 
+import gc
 import os
 import secrets
 import sys
@@ -147,11 +148,14 @@ class Shard:
     def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> list[Buffer]:
         self.verify(fingerprints)
         start = time.perf_counter()
+        gc.disable()  # or it would walk the samples of a block again and again while they pile up
         try:
             rows = self._readers[name].read_to_send(indices)
             return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
         except InvalidArgument as error:
             raise SampleError(str(error)) from None
+        finally:
+            gc.enable()
 
 
 def _meanings(descriptor: Any) -> dict[str, Meaning]:

@@ -45,6 +45,11 @@ def join(file: Path) -> None:
     from legation_shared.identity.home import Home
 
     home, invitation = Home(), read_invitation(file)
+    if invitation.role == "site":
+        raise click.ClickException(
+            f"{file} invites {invitation.who}, not a user. At that site, run: "
+            f"legation envoy start -n {invitation.name} -sc FILE --invite {file.name}"
+        )
     identity = enrol(home, invitation, invitation.who, PATIENCE)
     click.echo(f"Joined as {identity.who}. The key is in {home.path}.")
 

@@ -62,7 +62,7 @@ def director() -> None:
 
 @director.command("start")
 @click.option("-c", "--director-config-path", "config", type=FILE, help="A director.yaml.")
-@click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:50051]")
+@click.option("--listen", metavar="HOST:PORT", help="[default: as last time, or else 127.0.0.1:50051]")
 @click.option("--invite", metavar="ROLE:NAME:FILE", multiple=True, help="Write an invitation, if NAME never enrolled.")
 @_service_options
 def start_director(

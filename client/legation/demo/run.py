@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from legation import LocalFederation
 from legation.demo import model

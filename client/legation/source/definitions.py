@@ -5,6 +5,7 @@ import __future__
 import ast
 import inspect
 import linecache
+import re
 import symtable
 import textwrap
 from collections.abc import Iterator
@@ -29,18 +30,32 @@ class Definition:
     def names(self) -> dict[str, bool]:
         """The outside names that it uses, and for each whether it is needed at once or only in a later call."""
         found: dict[str, bool] = {}
+        attributes = assignments(self.node) if isinstance(self.node, ast.ClassDef) else {}
+        passed_on = {
+            name for name in attributes if name in re.findall(r"\w+", ast.unparse(attributes[name]))
+        }  # lr = lr
         tables = [(symtable.symtable(self.text, "<source>", "exec"), True)]
         for table, at_once in tables:
             for symbol in table.get_symbols():
-                name = symbol.get_name()
-                if (
-                    symbol.is_referenced()
-                    and symbol.is_global()
-                    and not (symbol.is_declared_global() and name not in self.namespace)
-                ):
+                name, known = symbol.get_name(), symbol.get_name() in self.namespace
+                if symbol.is_declared_global() and (table is not tables[0][0] or not symbol.is_referenced()):
+                    used = known and table is not tables[0][0]
+                else:
+                    used = symbol.is_referenced() and (symbol.is_global() or (known and name in passed_on))
+                if used:
                     found[name] = found.get(name, False) or at_once
             tables += [(child, at_once and not isinstance(child, symtable.Function)) for child in table.get_children()]
         return dict(sorted(found.items()))
+
+
+def assignments(node: ast.ClassDef) -> dict[str, ast.expr]:
+    found = {}
+    for line in node.body:
+        if isinstance(line, ast.Assign | ast.AnnAssign) and line.value:
+            target = line.targets[0] if isinstance(line, ast.Assign) else line.target
+            if isinstance(target, ast.Name):
+                found[target.id] = line.value
+    return found
 
 
 @lru_cache(maxsize=512)
@@ -104,12 +119,33 @@ def define_class(kind: type, namespace: Namespace) -> Definition:
     """A method leads to the very cell that defined its class, however often the name was used since."""
     methods = [method for method in _methods(kind) if _nodes_of(method, parsed(_text_around(method)))]
     for text in map(_text_around, methods) if methods else texts_of(namespace):
-        tree = parsed(text)
-        named = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.name == kind.__name__]
-        for node in sorted(named, key=_starts, reverse=True):
-            if not methods or any(_nodes_of(method, node) for method in methods):
-                return _definition(text, node, methods, methods[0].__globals__ if methods else namespace)
+        nodes = [node for name, node in _classes(parsed(text), "") if name == kind.__qualname__]
+        if methods:
+            nodes = [node for node in nodes if any(_nodes_of(method, node) for method in methods)]
+        elif len(nodes) > 1:
+            nodes = [node for node in nodes if _agrees(node, kind)]
+        if len(set(map(ast.dump, nodes))) > 1:
+            raise SourceError(f"{kind.__name__} is defined in several ways in one place. Give each its own name.")
+        if nodes:
+            return _definition(text, nodes[0], methods, methods[0].__globals__ if methods else namespace)
     raise _no_source(kind.__name__)
+
+
+def _classes(tree: ast.AST, prefix: str) -> Iterator[tuple[str, ast.ClassDef]]:
+    """With their qualified names."""
+    for node in ast.iter_child_nodes(tree):
+        if isinstance(node, ast.ClassDef):
+            yield prefix + node.name, node
+            yield from _classes(node, f"{prefix}{node.name}.")
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from _classes(node, f"{prefix}{node.name}.<locals>.")
+        elif not isinstance(node, ast.expr):
+            yield from _classes(node, prefix)
+
+
+def _agrees(node: ast.ClassDef, kind: type) -> bool:
+    constants = {key: value for key, value in assignments(node).items() if isinstance(value, ast.Constant)}
+    return all(vars(kind).get(key, ...) == constant.value for key, constant in constants.items())
 
 
 def _methods(kind: type) -> Iterator[FunctionType]:

@@ -17,8 +17,9 @@ from legation.source.definitions import (
     texts_of,
     unwrapped,
 )
+from legation.source.freshness import check_fresh
 from legation.source.literals import literal
-from legation.source.modules import find_module, imported_by, own_files
+from legation.source.modules import find_module, imported_by, is_own, own_files
 from legation_shared.errors import SourceError
 from legation_shared.experiments.messages import MAIN_MODULE, Phase
 
@@ -32,6 +33,7 @@ class _Statement:
     """The names that must be bound before it runs."""
     rank: int = 0
     """Constants come first, then functions, which may be called while a class is built, then classes."""
+    uses: list[str] = field(default_factory=list)
 
 
 def gather(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], dict[Phase, str]]:
@@ -41,7 +43,7 @@ def gather(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], 
         name = getattr(unwrapped(function), "__name__", "")
         names[phase] = name if name.isidentifier() and name not in module.values else f"{phase}_function"
         module.bind(names[phase], function, getattr(unwrapped(function), "__globals__", {}), "the experiment")
-    text = module.text()
+    text = module.text().replace("\r\n", "\n")
     try:
         compile(text, MAIN_MODULE, "exec", dont_inherit=True)
     except SyntaxError as error:
@@ -56,16 +58,19 @@ class _Module:
         self._statements: dict[str, _Statement] = {}
         self._lazy_annotations = False
 
+    def _claim(self, name: str, value: Any, user: str) -> None:
+        if self.values.setdefault(name, value) is not value:
+            raise SourceError(
+                f'"{name}" stands for two different things, one of them in {user}. Rename one or, if you have '
+                "redefined it, run the cells that use it again."
+            )
+
     def bind(self, name: str, value: Any, namespace: Namespace, user: str) -> None:
         """Has `name` mean `value` in the module. `user` is the code that needs it."""
-        if name in self.values:
-            if self.values[name] is not value:
-                raise SourceError(
-                    f'"{name}" stands for two different things, one of them in {user}. Rename one or, if you have '
-                    "redefined it, run the cells that use it again."
-                )
+        known = name in self.values
+        self._claim(name, value, user)
+        if known:
             return
-        self.values[name] = value
         inner = unwrapped(value)
         if isinstance(value, ModuleType):
             self._imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
@@ -82,6 +87,8 @@ class _Module:
             return None
         written = [place for place in _written_imports(name, namespace) if _found_at(*place) is value]
         if place := next(iter(written), None) or _home_of(value):
+            if type(value) in (list, dict, set) and is_own(place[0]):  # it may have been edited since
+                return None
             return f"from {place[0]} import {place[1]}" + f" as {name}" * (name != place[1])
         return None
 
@@ -89,13 +96,15 @@ class _Module:
         statement = self._statements[name] = _Statement("")
 
         def need(module: str) -> str:
-            self.bind(module, sys.modules[module], {}, user)
-            return module
+            self.bind(alias := "_" + module.replace(".", "_"), sys.modules[module], {}, user)
+            return alias
 
         def other(item: Any) -> str:
             own_name = getattr(item, "__name__", None)
             if item is value or not isinstance(own_name, str) or not own_name.isidentifier():
                 raise _cannot_travel(name, item, user)
+            if home := _home_of(item):
+                return f"{need(home[0])}.{home[1]}"
             self.bind(own_name, item, namespace, user)
             statement.after.append(own_name)
             return own_name
@@ -108,21 +117,22 @@ class _Module:
             raise _cannot_travel(name, value, user)
         own_name = getattr(found.node, "name", name)
         if own_name != name:
+            if inner is not value and found.namespace.get(own_name, value) is not value:  # wrapped once more
+                raise _cannot_travel(name, value, user)
             self.bind(own_name, value, namespace, user)
             self._statements[name] = _Statement(f"{name} = {own_name}", [own_name], 1)
             return
-        _check_fresh(name, inner, found)
+        check_fresh(name, inner, found)
         names, text = found.names(), f"{name} = {found.text}" if isinstance(found.node, ast.Lambda) else found.text
-        self._statements[name] = _Statement(text, [n for n in names if names[n]], 2 if isinstance(inner, type) else 1)
+        rank = 2 if isinstance(inner, type) else 1
+        self._statements[name] = _Statement(text, [used for used in names if names[used]], rank, list(names))
         self._lazy_annotations |= found.lazy_annotations
         for used in names:
             if used in found.namespace and not (used.startswith("__") and used.endswith("__")):
                 self.bind(used, found.namespace[used], found.namespace, name)
-            elif (
-                not hasattr(builtins, used)
-                and not used.startswith("__")
-                and not (names[used] and found.lazy_annotations)
-            ):
+            elif hasattr(builtins, used) and not used.startswith("__"):
+                self._claim(used, getattr(builtins, used), name)
+            elif not used.startswith("__") and not (names[used] and found.lazy_annotations):
                 raise SourceError(f'{name} uses "{used}", which is not defined. Run the cell that defines it.')
         for module in _submodules(found):
             self._imports.add(
@@ -131,14 +141,20 @@ class _Module:
 
     def text(self) -> str:
         ordered: dict[str, str] = {}
-
-        def place(name: str, path: tuple[str, ...] = ()) -> None:
-            if name in self._statements and name not in ordered and name not in path:
-                for needed in self._statements[name].after:
-                    place(needed, (*path, name))
-                ordered[name] = self._statements[name].text
+        called: set[str] = set()
 
         found = self._statements
+
+        def place(name: str, path: tuple[str, ...] = ()) -> None:
+            if name in found and name not in ordered and name not in path and not set(found[name].after) & set(path):
+                for needed in found[name].after:
+                    place(needed, (*path, name))
+                ordered[name] = found[name].text
+            if path and name in ordered and name not in called:  # it may be called at once, so all it uses is needed
+                called.add(name)
+                for used in found[name].uses:
+                    place(used, path)
+
         latest_first = list(reversed(found))  # what a definition uses is found after it
         for name in sorted(latest_first, key=lambda name: (bool(found[name].after), found[name].rank)):
             place(name)
@@ -188,23 +204,6 @@ def _submodules(found: Definition) -> Iterator[str]:
                 path = f"{module.__name__}.{rest}"
                 if any(f"{name}.".startswith(f"{path}.") for name in written):
                     yield path
-
-
-def _check_fresh(name: str, value: Any, found: Definition) -> None:
-    """Defaults and bases were fixed when the definition ran. At a site they are looked up again."""
-    if isinstance(value, type):
-        pairs = list(zip(found.node.bases, vars(value).get("__orig_bases__", value.__bases__), strict=False))
-    else:
-        pairs = list(zip(found.node.args.defaults, value.__defaults__ or (), strict=False))
-    for node, then in pairs:
-        if isinstance(node, ast.Name) and node.id not in found.namespace and not hasattr(builtins, node.id):
-            found.namespace[node.id] = then  # a variable of a function that has since returned
-        now = found.namespace.get(node.id, then) if isinstance(node, ast.Name) else then
-        changed = now is not then and (repr(now) != repr(then) or isinstance(then, type))
-        if changed and not isinstance(now, FunctionType):
-            raise SourceError(
-                f'"{ast.unparse(node)}" has changed since {name} was defined. Run the cell of {name} again.'
-            )
 
 
 def _cannot_travel(name: str, value: Any, user: str) -> SourceError:

@@ -107,6 +107,8 @@ class Progress:
     best_value: float | None = None
     states: dict[str, str] = field(default_factory=dict)
     """For each site, the key of its `site.state`."""
+    data: dict[str, str] = field(default_factory=dict)
+    """For each site, the fingerprints of the datasets that it began with."""
     metrics: dict[str, float] = field(default_factory=dict)
 
     def after(self, plan: Plan, rows: list[Row], states: dict[str, str]) -> "Progress":

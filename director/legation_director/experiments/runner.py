@@ -6,7 +6,7 @@ import math
 import sqlite3
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -53,6 +53,7 @@ class Runner:
         self.stage: Stage | None = None
         self.stages = Changes()
         self.states = dict(record.progress.states)
+        self.data = dict(record.progress.data)
         self.standing: dict[str, Reply] = {}
         """For each connected site, what it last said of its readiness."""
         self.unfit: dict[str, Failure] = {}
@@ -189,7 +190,7 @@ class Runner:
             await self._committing
         if self._halt:
             raise self._halt
-        self._progress = self._progress.after(self._plan, rows, self.states)
+        self._progress = replace(self._progress.after(self._plan, rows, self.states), data=dict(self.data))
         self._committing = asyncio.create_task(self._write(self._progress, rows, lambda: _each(saves)))
 
     async def _write(self, progress: Progress, rows: list[Row], save: Callable[[], None]) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator
+from dataclasses import replace
+from typing import Any
 
 from legation_director.experiments.aggregation import check_values
 from legation_director.experiments.blobs import Blob, offload
@@ -48,6 +50,8 @@ class Session:
         try:
             while (reply := await self._reply()).kind == "awaiting":
                 self._stand(reply)
+            if reply.kind == "ready" and runner.data.setdefault(site, reply.text[:MAX_TEXT]) != reply.text:
+                reply = Reply("failed", text="Its data has changed since round 1. Submit again from exp.weights().")
             if reply.kind != "ready":
                 self._trouble(reply)
                 return
@@ -85,6 +89,8 @@ class Session:
 
     async def _reply(self) -> Reply:
         reply = parse(Reply, await self._inflow.value())
+        texts: dict[str, Any] = {key: _storable(getattr(reply, key)) for key in ("text", "private", "output")}
+        reply = replace(reply, metrics={_storable(name): value for name, value in reply.metrics.items()}, **texts)
         if reply.output:
             self._runner.note(f'Site "{self._site}" printed:', reply.output[-MAX_TEXT:])
         return reply
@@ -94,7 +100,7 @@ class Session:
         reply = await self._reply()
         if reply.kind != "done":
             self._trouble(reply)
-            return reply.kind == "failed"
+            return False
         content = await self._content(reply, phase, stage.weights)
         self._stage = None
         self._runner.accept(stage, self._site, reply, content)
@@ -127,6 +133,11 @@ class Session:
                 return
             text = f"the worker died {runner.deaths[site]} times in a row, last with {text}."
         runner.refuse(stage, site, Failure(f"{where}: {text}", reply.private[:MAX_TEXT]))
+
+
+def _storable(text: str) -> str:
+    """Without lone surrogates, as from a file name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _check_metrics(metrics: dict[str, float], phase: Phase) -> None:

@@ -49,6 +49,7 @@ class Assignment:
         self._inflow, self._audit = Inflow(aiter(call)), Audit(premises.folder)
         self._approvals, self._states = Approvals(premises.folder), States(premises.folder / "states" / experiment)
         self._worker: Worker | None = None
+        self._fingerprints = ""
 
     async def run(self) -> None:
         """Returns when the director ends the call, or the operator withdraws the approval."""
@@ -68,6 +69,8 @@ class Assignment:
 
     async def _take_part(self) -> None:
         try:
+            if self._premises.catalogue.complete:  # then asking runs nothing, and spares the operator a review
+                await self._check_datasets()
             decision = await self._await_approval()
             await self._check_datasets()
             self._record("started", approved_by=decision["by"])
@@ -89,7 +92,9 @@ class Assignment:
             while not (decision := self._decision()):
                 await asyncio.sleep(_DECISION_POLL_SECONDS)
         if not decision["approved"]:
-            raise LegationError(f"The site's operator rejected the experiment. {decision['reason']}".strip())
+            raise LegationError(
+                f"The site's operator rejected the experiment. Reason: {decision['reason'] or 'none given'}"
+            )
         return decision
 
     def _approved(self) -> bool:
@@ -101,15 +106,15 @@ class Assignment:
         return False
 
     async def _check_datasets(self) -> None:
-        catalogue = self._premises.catalogue
+        catalogue, self._fingerprints = self._premises.catalogue, ""
         for phase, name in self._job.datasets.items():
             try:
                 if phase != "run":
-                    await catalogue.find(name)
+                    self._fingerprints += (await catalogue.find(name)).fingerprint
             except NotFound as error:  # its text may quote the descriptor's exception
                 log.warning("%s", error)
                 raise NotFound(
-                    f'There is no dataset "{name}" to {phase} on. {choices(name, catalogue.surveys)}'
+                    f'There is no dataset "{name}" to {phase} on; set {phase}_on. {choices(name, catalogue.surveys)}'
                 ) from None
 
     async def _work(self) -> bool:
@@ -137,12 +142,14 @@ class Assignment:
             if not self._approved():
                 return False
             reply = parse(Reply, fields)
+            if reply.kind == "ready":
+                reply = replace(reply, text=self._fingerprints)
             if task and reply.kind == "done":
                 key = task.state if new_state == state else new_state and await self._keep(new_state, task)
                 reply = replace(reply, state=key or "")
                 self._record("sent", round=task.round, phase=task.phase, bytes=reply.size, metrics=len(reply.metrics))
             await self._reply(reply, worker.inflow.pieces(reply.size))
-            if not task and reply.kind != "ready":
+            if reply.kind not in ("ready", "done"):
                 return True
             task = parse(Task, await self._inflow.value())
             await self._hand_over(worker, task, state := await self._state_of(task))

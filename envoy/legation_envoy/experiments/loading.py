@@ -28,23 +28,29 @@ def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
                 "Write that line in a way that it knows."
             ) from None
     sys.path.insert(0, str(folder))
-    if missing := sorted(name for name in needed if name not in sys.modules and not importlib.util.find_spec(name)):
+    packages = {name.partition(".")[0] for name in needed}
+    if missing := sorted(name for name in packages if name not in sys.modules and not importlib.util.find_spec(name)):
         raise SourceError(
             f"These packages are not installed: {', '.join(missing)}. Legation installs nothing; ask the site's "
             "operator to, or do without them."
         )
-    if "torch" in needed:  # even if only a function imports it, so that round 1 seeds it like any other
+    # What only a function imports is imported now too, so that a worker's first round is like any other.
+    if "torch" in packages:
         importlib.import_module("torch")
     begin_task(seed)
-    return importlib.import_module(MAIN_MODULE)
+    module = importlib.import_module(MAIN_MODULE)
+    for name in sorted(needed):
+        if {(path := name.replace(".", "/")) + ".py", f"{path}/__init__.py"} & files.keys():
+            importlib.import_module(name)
+    return module
 
 
 def _sure_imports(node: ast.AST) -> Iterator[str]:
-    """The top-level packages imported, but for those under `try` or `if`, which the code may do without."""
+    """The names imported, but for those under `try` or `if`, which the code may do without."""
     if isinstance(node, ast.Import):
-        yield from (alias.name.partition(".")[0] for alias in node.names)
+        yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and not node.level and node.module:
-        yield node.module.partition(".")[0]
+        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
     elif not isinstance(node, ast.Try | ast.If | ast.expr):
         for child in ast.iter_child_nodes(node):
             yield from _sure_imports(child)

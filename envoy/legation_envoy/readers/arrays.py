@@ -1,6 +1,8 @@
 """.npy and .npz files."""
 
+import re
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -48,8 +50,19 @@ class _Arrays:
         self._stamps = {file: stamp(file.stat()) for found in files.values() for file in found}
         self._parts: dict[str, list[Any]] = {}
         for field, found in files.items():
-            for file in found:
-                for name, array in _load(file, field, wanted).items():
+            if (
+                len(files) > 1
+                and not isinstance(by_field[field], list | tuple)
+                and found != sorted(found, key=_by_number)
+            ):
+                raise ConfigError(
+                    f"{by_field[field]} puts file 10 before file 2, so rows may pair wrongly. List the files."
+                )
+            loaded = [_load(file, field, wanted) for file in found]
+            for file, arrays in zip(found, loaded, strict=True):
+                if arrays.keys() != loaded[0].keys():
+                    raise ConfigError(f"{file} holds {list(arrays)}, but {found[0]} holds {list(loaded[0])}.")
+                for name, array in arrays.items():
                     first = self._parts.setdefault(name, [array])[0]
                     if (first.dtype, first.shape[1:]) != (array.dtype, array.shape[1:]):
                         raise ConfigError(
@@ -85,6 +98,10 @@ class _Arrays:
         return rows
 
 
+def _by_number(file: Path) -> str:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(file))
+
+
 def _load(file: Path, field: str, wanted: list[str]) -> dict[str, Any]:
     try:
         loaded = np.load(str(file), mmap_mode="r", allow_pickle=False)
@@ -94,7 +111,7 @@ def _load(file: Path, field: str, wanted: list[str]) -> dict[str, Any]:
             with loaded:
                 names = sorted(set(wanted) if wanted and set(wanted) <= set(loaded) else loaded)
                 arrays = {f"{field}.{name}" if field else name: loaded[name] for name in names}
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = "it holds pickled objects, or is no NumPy file" if "pickle" in str(error) else error
         raise ConfigError(f"Cannot read {file}: {reason}. Save plain arrays with numpy.save or numpy.savez.") from None
     for name, array in arrays.items():

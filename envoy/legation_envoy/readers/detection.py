@@ -31,14 +31,24 @@ def detect(data: Path) -> tuple[str, dict[str, Any], list[str]]:
         return "ImageFolder", *_images(paths, params)
     names = [file.name.lower() for file in find_files(first)]
     if any(name.endswith(TABLE_SUFFIXES) for name in names):
-        columns = Sheet(find_files(first, TABLE_SUFFIXES)[0], "utf-8", ".").names
-        return "Table", params | _target(columns), ["columns: [...]  # those to use, in one order at every site"]
+        return "Table", *_table(find_files(first, TABLE_SUFFIXES)[0], params)
     if any(name.endswith((".npy", ".npz")) for name in names):
         return "Numpy", _arrays(paths, params), ["sample: x", "target: y"]
     try:
         return "TFRecord", params | _target(list(TFRecord(first).features)), ["sample: NAME"]
     except ConfigError as error:
         raise ConfigError(f"{data} holds no images, tables or NumPy arrays, and as TFRecord: {error}") from None
+
+
+def _table(file: Path, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    advice = ["target: NAME", "classes: [...]  # for a target of names, in label order", 'decimal: ","', "missing: 0"]
+    try:
+        columns = Sheet(file, "utf-8", ".").names
+    except ConfigError:  # `envoy check` says why, and by then there is a config to correct
+        return params, [*advice, "columns: [...]", "encoding: latin-1"]
+    params |= _target(columns)
+    used = [name for name in columns if name and name != params.get("target")]
+    return params | {"columns": used}, ["Take ids and text out of columns. Every site needs the same list.", *advice]
 
 
 def _target(names: list[str]) -> dict[str, str]:
@@ -65,5 +75,9 @@ def _images(paths: dict[str, Path], params: dict[str, Any]) -> tuple[dict[str, A
     files = list(ImageFolder(**params)._found["train"].values())
     sizes = {open_picture(file).size for file in files[:: len(files) // 32 + 1]}
     width, height = sizes.pop() if len(sizes) == 1 else (224, 224)
-    advice = ["mode: L  # RGB by default; also RGBA, or I;16 for 16-bit grey", "classes: [...]  # in label order"]
+    advice = [
+        "Every site needs the same size.",
+        "mode: L  # RGB by default; also RGBA, or I;16 for 16-bit grey",
+        "classes: [...]  # in label order",
+    ]
     return params | {"size": [height, width]}, advice

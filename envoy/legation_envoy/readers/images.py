@@ -24,8 +24,21 @@ from legation_shared.data.descriptor import Indices
 from legation_shared.data.samples import Rows, stack
 from legation_shared.errors import ConfigError, SampleError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
-_UNREADABLE = (".heic", ".heif", ".avif", ".jp2", ".dcm")  # skipping these would lose samples
+IMAGE_SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
+IMAGE_SUFFIXES += (".jpe", ".pnm", ".pbm")
+_UNREADABLE = (".heic", ".heif", ".avif", ".jp2", ".dcm", ".tga")  # skipping these would lose samples
 
 
 class ImageFolder(Reader):
@@ -64,6 +77,10 @@ class ImageFolder(Reader):
         if not self._masks and (classes or any("/" in name for name in names)):
             if loose := [name for name in names if "/" not in name]:
                 raise ConfigError(f"The image {loose[0]} is in no class folder. Move it into one, or out of the data.")
+            if not classes and any(name.lower().startswith("train/") and name.count("/") > 1 for name in names):
+                raise ConfigError(
+                    "The folder holds train/, which would count as a class. Give path: {train: ..., val: ...}."
+                )
             self._classes = Classes((name.partition("/")[0] for name in names), classes)
             self.meanings["classes"] = self._classes.meaning
         self.classes = self._classes and self._classes.names
@@ -93,6 +110,8 @@ def _walk(folder: str, prefix: str) -> Iterator[tuple[str, str]]:
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{plain_name(entry.name)}/")
         elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            if not entry.is_file():
+                raise ConfigError(f"{entry.path} is a link that leads nowhere. Repair or remove it.")
             yield prefix + plain_name(entry.name), entry.path
         elif entry.name.lower().endswith(_UNREADABLE):
             raise ConfigError(f"{entry.path} is in a format that is not read. Convert it to PNG, or move it away.")

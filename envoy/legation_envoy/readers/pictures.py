@@ -34,7 +34,12 @@ def open_picture(file: str | IO[bytes]) -> Any:
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(file, formats=("JPEG", "PNG", "BMP", "TIFF", "GIF", "WEBP", "PPM")) as picture:
+        # Given a name, Pillow maps an uncompressed TIFF, and scrambles one that is turned.
+        with open(file, "rb") if isinstance(file, str) else file as opened:
+            picture = Image.open(opened, formats=("JPEG", "PNG", "BMP", "TIFF", "GIF", "WEBP", "PPM"))
+            picture.info["stretched"] = any(
+                str(tile[0]).startswith("ppm") and (tile[3] or "L")[-1] not in (255, "L") for tile in picture.tile
+            )
             if picture.format == "TIFF" and getattr(picture, "is_animated", False):
                 raise ValueError("it has several pages; save each as a file of its own")
             picture.load()
@@ -66,6 +71,10 @@ def mask_array(picture: Any, size: Size, threshold: int | None) -> Any:
 
     if threshold is None and picture.format in ("JPEG", "MPO"):
         raise SampleError("The mask is a JPEG, whose noise would count as labels. Set mask_threshold: 128, or use PNG.")
+    if picture.mode in ("LA", "RGBA") and len(set(picture.getchannel("A").getextrema())) > 1:
+        raise SampleError("The mask is partly transparent, so its labels are unclear. Save it grey or with a palette.")
+    if picture.info.get("stretched") and picture.mode != "1":
+        raise SampleError("The mask is a PGM file whose values would be rescaled. Save it as PNG.")
     if size:
         picture = picture.resize(size[::-1], Image.Resampling.NEAREST)
     if threshold is not None:

@@ -1,6 +1,12 @@
 """One CSV, TSV or Parquet file as named columns, read by DuckDB."""
 
+import csv
+import gzip
+import itertools
 import statistics
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +21,23 @@ _BLANK = "' \t\r\n\u00a0'"
 
 
 class Sheet:
-    def __init__(self, path: Path, encoding: str, decimal: str) -> None:
+    def __init__(self, path: Path, encoding: str, decimal: str, expected: Collection[str] = ()) -> None:
+        """Names that are `expected` confirm which row is the header."""
+        self._expected = set(map(folded, expected))
         with needing("tables"):
             import duckdb
         self.path, self._decimal, self._typed = path, decimal, path.suffix.lower() in (".parquet", ".pq")
+        if encoding not in ("utf-8", "utf-16", "latin-1"):
+            raise ConfigError(
+                f'encoding is {encoding!r}; expected "utf-8", "utf-16" or, as for Windows-1252, "latin-1".'
+            )
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
         self._database: Any = duckdb.connect(config=offline)  # type: ignore[arg-type]
         pattern = "".join(f"[{c}]" if c in "*?[" else c for c in str(path))
         try:
             self._database.execute("SET enable_progress_bar = false")
             self.names = self._load_parquet(pattern) if self._typed else self._load_text(pattern, encoding)
-        except duckdb.Error as error:
+        except (duckdb.Error, OSError, EOFError, UnicodeError, zlib.error) as error:
             reason = " ".join(str(error).partition("Possible")[0].partition("The search space")[0].split())[:400]
             raise ConfigError(
                 f"Cannot read {path}: {reason} Save it as UTF-8 CSV, with uniform line ends and no row longer than the "
@@ -40,13 +52,20 @@ class Sheet:
 
     def _load_parquet(self, pattern: str) -> list[str]:
         kinds = self._create("SELECT * FROM read_parquet(?, hive_partitioning = false)", pattern)
+        kinds = {name: kind for name, kind in kinds.items() if not name.startswith("__index_level_")}  # from pandas
         self._cells = ['"' + name.replace('"', '""') + '"' for name in kinds]
-        self._numeric = [kind in ("DOUBLE", "FLOAT") or kind.endswith(("INT", "INTEGER")) for kind in kinds.values()]
+        self._numeric = [
+            (kind.startswith(("DOUBLE", "FLOAT", "DECIMAL")) and "[" not in kind) or kind.endswith(("INT", "INTEGER"))
+            for kind in kinds.values()
+        ]
         return list(kinds)
 
     def _load_text(self, pattern: str, encoding: str) -> list[str]:
         options = "header = false, all_varchar = true, null_padding = true, comment = '', quote = '\"', escape = '\"'"
-        options += ", parallel = false, hive_partitioning = false, encoding = ?"
+        separator = self._separator(pattern, f"{options}, encoding = ?", encoding)
+        options += ", parallel = false, hive_partitioning = false, encoding = ?" + f", delim = '{separator}'" * (
+            separator != ","
+        )
         query = f"SELECT nullif(trim(COLUMNS(*), {_BLANK}), '') FROM read_csv(?, {options})"
         columns = [f'"{name}"' for name in self._create(query, pattern, encoding)]
         self._database.execute(f"DELETE FROM t WHERE coalesce({', '.join(columns)}) IS NULL")
@@ -69,8 +88,37 @@ class Sheet:
                 f"{self.path} has no header that names each of its {width} column(s). Add one, or look for a row "
                 "with more cells than the header."
             )
+        if width == 1 and set(header[0]) & set(",;\t"):
+            raise ConfigError(
+                f"Cannot read {self.path}: its rows do not split alike. Look for a quote that is never closed."
+            )
+        if header is not top[0] and not self._expected & {folded(name) for name in header[:width]}:
+            below = next((row for row in top if row[-1] > header[-1]), header)
+            if not any(
+                a and b and _is_number(b) and not _is_number(a) for a, b in zip(header[:width], below, strict=False)
+            ):
+                raise ConfigError(
+                    f"{self.path} starts with a row that has fewer cells than the next, and it is unclear which is the "
+                    "header. Remove any title, name every column, or list the names in columns."
+                )
         self._database.execute("DELETE FROM t WHERE rowid <= ?", [header[-1]])
         return [name or "" for name in header[:width]]
+
+    def _separator(self, pattern: str, options: str, encoding: str) -> str:
+        """Also reads the file through once: DuckDB checks no gzip checksum, and drops all after an open quote."""
+        sniffed = self._database.execute(f"SELECT Delimiter FROM sniff_csv(?, {options})", [pattern, encoding])
+        separator = str(sniffed.fetchall()[0][0])
+        with (gzip.open if self.path.suffix == ".gz" else open)(self.path, "rt", encoding=encoding, newline="") as file:
+            first = file.readline()
+            if separator == self._decimal:
+                separator = next((other for other in ";\t" if other in first), separator)
+            rows, start, row = csv.reader(itertools.chain([first], file, ["end"]), delimiter=separator), 0, None
+            with suppress(csv.Error):
+                for row in rows:
+                    start = rows.line_num if row[-1:] and not row[-1].endswith("\nend") else start
+        if row != ["end"]:
+            raise ConfigError(f'{self.path}: a quote (") after line {start} is never closed. Close it, or remove it.')
+        return separator
 
     def _position(self, name: str) -> int:
         found = [at for at, own in enumerate(self.names) if own == name]
@@ -92,7 +140,8 @@ class Sheet:
         if self._numeric[at := self._position(name)]:
             return self._cells[at]
         text = self._text(name) if self._typed else self._cells[at]
-        return f"translate({text}, ',.', '.,')" if self._decimal == "," else text
+        # DuckDB would read 2020_01 as a number.
+        return f"translate({text}, '_,.', '?.,')" if self._decimal == "," else f"replace({text}, '_', '?')"
 
     def floats(self, name: str) -> Any:
         """NaN where a cell is empty or no number. True and false count as 1 and 0."""
@@ -104,7 +153,7 @@ class Sheet:
         return np.ma.filled(self._select(f"try_cast({self._spelled(name)} AS BIGINT)"), 0)
 
     def empty(self, name: str) -> Any:
-        return self._select(f"{self._text(name)} IS NULL OR ({self._typed} AND {self._text(name)} = 'nan')")
+        return self._select(f"coalesce(lower({self._text(name)}) IN ('na', 'n/a', 'nan'), true)")
 
 
 def _is_number(text: str) -> bool:

@@ -12,7 +12,7 @@ from legation_envoy.readers.sheets import Sheet
 from legation_shared.data.descriptor import ArrayDataset, Indices
 from legation_shared.data.meanings import Meaning
 from legation_shared.data.samples import Rows, adopt, leaves
-from legation_shared.errors import ConfigError
+from legation_shared.errors import ConfigError, choices
 from legation_shared.wire.values import encode
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".csv.gz", ".tsv.gz")
@@ -28,6 +28,7 @@ class Table(Reader):
         target: A column of numbers, or of class names, which become labels.
         classes: The class names in label order.
         text: Without `target`, columns to keep as text though some of their cells are numbers.
+        floats: The target, or columns of a dict, to read as floats though their cells are whole numbers.
         missing: The number for empty cells. Without it, an empty cell is an error.
         dtype: Of the vector, and of a target with fractions.
     """
@@ -41,6 +42,7 @@ class Table(Reader):
         sample: Fields = None,
         classes: list[str] | None = None,
         text: Fields = None,
+        floats: Fields = None,
         missing: float | None = None,
         decimal: Literal[".", ","] = ".",
         encoding: str = "utf-8",
@@ -53,9 +55,15 @@ class Table(Reader):
         if (columns and sample) or decimal not in (".", ",") or dtype not in ("float32", "float64"):
             raise ConfigError('Expected columns or sample but not both, decimal "." or ",", and a float dtype.')
         files = {name: find_files(paths, TABLE_SUFFIXES) for name, paths in self._paths.items()}
-        self._sheets = [Sheet(file, encoding, decimal) for found in files.values() for file in found]
-        self._missing, written = missing, as_list(columns or sample)
+        if not isinstance(missing, int | float | None):
+            raise ConfigError(f"missing is {missing!r}; expected a number.")
+        self._missing, self._floats, written = missing, set(map(folded, as_list(floats))), as_list(columns or sample)
+        expected = [*written, *as_list(target)]
+        self._sheets = [Sheet(file, encoding, decimal, expected) for found in files.values() for file in found]
         self.columns = written or self._all_columns(target)
+        for name in (*as_list(text), *as_list(floats)):
+            if folded(name) not in map(folded, [*self.columns, *expected]):
+                raise ConfigError(f'text or floats names "{name}", which is not read. {choices(name, self.columns)}')
         self.classes: list[str] | None = None
         if target is None:
             whole: Any = {name: self._cells(name, folded(name) in map(folded, as_list(text))) for name in self.columns}
@@ -68,6 +76,11 @@ class Table(Reader):
         self.meanings["columns"] = Meaning(compared, bool(written), self.columns)
         if target is not None:
             self.meanings["target"] = Meaning([folded(target)], True, [target])
+        # These dtypes follow from the cells, so another site's may differ.
+        inferred = whole if target is None else {target: whole[1]}
+        for key, kind, given in (("floats", "f", floats), ("text", "O", text)):
+            names = [name for name, column in inferred.items() if column.dtype.kind == kind]
+            self.meanings[key] = Meaning(list(map(folded, names)), bool(names) and as_list(given) == names, names)
         self._rows, start = {}, 0
         for name, found in files.items():
             length = sum(self._sheets.pop(0).length for _ in found)
@@ -101,7 +114,7 @@ class Table(Reader):
 
     def _whole_or_fractions(self, name: str, dtype: str, missing: float | None) -> Any:
         values = self._numbers(name, "float64", missing)
-        if not ((values == np.rint(values)) & (abs(values) < 2.0**63)).all():
+        if folded(name) in self._floats or not ((values == np.rint(values)) & (abs(values) < 2.0**63)).all():
             return self._numbers(name, dtype, missing)
         if (large := abs(values) >= 2**53).any():
             exact = np.concatenate([sheet.exact_integers(name) for sheet in self._sheets])
@@ -143,7 +156,7 @@ def _bad_cell(sheet: Sheet, name: str, row: int) -> ConfigError:
             f'is {cell!r:.60}; expected a number. For decimal commas set decimal: ","; remove thousands separators.'
         )
     else:
-        problem = f"is {cell!r:.60}; expected a finite number. Correct it, or leave the column out of columns."
+        problem = f"is {cell!r:.60}; expected a finite number. Recode it, or list the columns without this one. For NA, set missing."
     return ConfigError(f'{sheet.path}, data row {row + 1}: "{name}" {problem}')
 
 

@@ -72,7 +72,7 @@ class Reply:
     metrics: dict[str, float] = field(default_factory=dict)
     state: str = ""
     text: str = ""
-    """Holds no site data."""
+    """Holds no site data. With "awaiting" it is the digest, and with "ready" the datasets' fingerprints."""
     private: str = ""
     """An exception's message. Like `output`, it leaves the site only for users in `access.stream`."""
     output: str = ""

@@ -10,6 +10,7 @@ from legation_shared.config import explain
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.messages import MAX_SOURCE_BYTES, Job
 from legation_shared.identity.principal import check_name
+from legation_shared.wire.values import decode
 
 T = TypeVar("T")
 _adapter = cache(pydantic.TypeAdapter)
@@ -32,7 +33,11 @@ def parse_job(fields: Any) -> Job:
             f"The source has {size:,} characters; the limit is {MAX_SOURCE_BYTES:,}. Have the sites install "
             "large packages, and pass large values in params."
         )
-    for path in job.files:
+    if not isinstance(decode(job.params), dict):
+        raise InvalidArgument("The params are not a dict.")
+    for path, text in job.files.items():
+        if "\r" in text:  # Python would start a new line there, where a reviewer sees none
+            raise InvalidArgument(f"{path!r:.100} holds a carriage return; expected line feeds only.")
         if not re.fullmatch(r"(\w{1,100}/){0,16}\w{1,100}\.py", path):
             raise InvalidArgument(f"{path!r:.100} is not the path of a module.")
     if (
