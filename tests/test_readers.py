@@ -153,7 +153,11 @@ def test_sites_must_mean_the_same(cluster):
     director = cluster.director()
     first, other = cluster.envoy("a", config("a", CLEAN)), "Weight,Age,Diagnosis\n60,30,Flu\n"
     said = cluster.envoy("b", config("b", other), wait=False).refusal()
-    assert 'other "classes" than site "a"' in said and 'classes: ["Flu"]' in said and "cold" not in said
+    assert (
+        'other "classes" and other "columns" than site "a"' in said
+        and 'classes: ["Flu"]' in said
+        and "cold" not in said
+    )
     assert b"cold" not in b"".join(path.read_bytes() for path in (cluster.folder / "hq/director").glob("*.db*"))
     assert "cold" not in director.log
     first.crash()

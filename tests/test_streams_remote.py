@@ -116,7 +116,8 @@ def test_dataloader_while_the_parent_streams(fed, context):
 
 def test_the_interpreter_exits_with_a_stream_open(fed):
     code = f"import legation; s = legation.Federation({str(fed.home)!r}).dataset().batches(1, epochs=99); next(s)"
-    assert subprocess.run([sys.executable, "-c", code], timeout=20).returncode == 0
+    for _ in range(8):  # a hang here is a race with gRPC's threads
+        assert subprocess.run([sys.executable, "-c", code], timeout=20).returncode == 0
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -56,9 +56,17 @@ def _before_fork() -> None:
     threading.Thread(target=_accept, args=[listener], name="legation-relay", daemon=True).start()
 
 
-def _in_child() -> None:
+def _never_free() -> None:
+    """Freeing a gRPC object takes locks, which after a fork or at exit may belong to a thread that is gone."""
     for holder in list(_holders):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))  # never freed, not even as the child exits
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
+
+
+@atexit.register
+def _at_exit() -> None:
+    for connection in list(_connections):
+        connection.close()
+    _never_free()
 
 
 def _accept(listener: socket.socket) -> None:
@@ -84,4 +92,4 @@ def _serve(child: socket.socket) -> None:
             framing.send(child, encode_error(error))
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+os.register_at_fork(before=_before_fork, after_in_child=_never_free)

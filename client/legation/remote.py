@@ -78,6 +78,7 @@ class _Call:
         self.replies = rpc.start_call(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
         self.close = weakref.finalize(self, _Call._end, self.requests, self.replies, os.getpid())
         forking.guard(self)
+        forking.guard(self.replies)
 
     @staticmethod
     def _end(requests: "queue.SimpleQueue[Any]", replies: Any, owner: int) -> None:

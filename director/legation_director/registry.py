@@ -62,7 +62,8 @@ class Registry:
         def refusal(expected: Shape, why: str) -> Conflict:
             return Conflict(
                 f'Envoy "{name}" has {field.removesuffix("_shape")}s of shape {format_shape(shape)}; the '
-                f"federation expects {format_shape(expected)}, {why}. A federation serves one kind of data; check params in shard_config.yaml."
+                f"federation expects {format_shape(expected)}, {why}. "
+                "A federation serves one kind of data; check params in shard_config.yaml."
             )
 
         if (configured := self._shapes[field]) is not None:

@@ -156,7 +156,9 @@ def _bad_cell(sheet: Sheet, name: str, row: int) -> ConfigError:
             f'is {cell!r:.60}; expected a number. For decimal commas set decimal: ","; remove thousands separators.'
         )
     else:
-        problem = f"is {cell!r:.60}; expected a finite number. Recode it, or list the columns without this one. For NA, set missing."
+        problem = (
+            f"is {cell!r:.60}; expected a finite number. Recode it, leave it out of columns, or for NA set missing."
+        )
     return ConfigError(f'{sheet.path}, data row {row + 1}: "{name}" {problem}')
 
 
