@@ -41,7 +41,7 @@ class Result:
         )
 
 
-def rate(items: Iterator, each: float, seconds: float = 0.7, windows: int = 3) -> float:
+def rate(items: Iterator, each: float, seconds: float = 0.4, windows: int = 3) -> float:
     """The median rate over several windows, after one for warming up. Every item counts as `each`."""
     rates = []
     for _ in range(windows + 1):

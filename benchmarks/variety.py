@@ -34,7 +34,8 @@ def their_unusual(kind, count, batch):
         else:
             whole = tf.nest.map_structure(tf.constant, data.get_batch(np.arange(count)))
         indices = tf.data.Dataset.range(count).shuffle(count).repeat().batch(batch)
-        return indices.map(lambda at: tf.nest.map_structure(lambda column: tf.gather(column, at), whole))
+        batches = indices.map(lambda at: tf.nest.map_structure(lambda column: tf.gather(column, at), whole))
+        return batches.map(lambda rows: (rows.values, rows.row_splits)) if kind == "audio" else batches
 
     return peer_tf_service.served_rate(build, batch)
 
