@@ -34,18 +34,19 @@ def machine():
     )
 
 
-def chart(results):
+def chart():
+    """Of the table's rates beside other software."""
     from matplotlib.figure import Figure
 
-    others = ("tf.data", "Flower", "DALI", "DataLoader", "Grain", "local DataLoader")
-    ranked = sorted((r for r in results if r.peer.startswith(others) and r.unit.endswith("/s")), key=lambda r: r.ratio)
-    drawing = Figure(figsize=(10, 0.2 * len(ranked) + 1), layout="tight")
-    panel = drawing.subplots()
-    names = [f"{r.case.replace('`', '')} / {r.peer}" for r in ranked]
-    panel.barh(
-        names, [r.ratio - 1 for r in ranked], left=1, color=["#2b6cb0" if r.ratio >= 1 else "#c53030" for r in ranked]
+    peers = "tf\\.data|Flower|DALI|Grain|(?:local )?DataLoader"
+    found = re.findall(rf"^\| (.*) \| .*/s \| ((?:{peers}).*): .* \| ([\d.]+)× ", PAGE.read_text(), re.M)
+    ratios, names = zip(
+        *sorted((float(r), f"{case.replace('`', '')} / {peer}") for case, peer, r in found), strict=True
     )
-    panel.set(xscale="log", xlabel="Legation's rate over the peer's", ylim=(-1, len(ranked)))
+    drawing = Figure(figsize=(10, 0.2 * len(names) + 1), layout="tight")
+    panel = drawing.subplots()
+    panel.barh(names, [r - 1 for r in ratios], left=1, color=["#2b6cb0" if r >= 1 else "#c53030" for r in ratios])
+    panel.set(xscale="log", xlabel="Legation's rate over the peer's", ylim=(-1, len(names)))
     panel.xaxis.set_major_formatter("{x:g}×")
     panel.tick_params(axis="y", labelsize=7)
     panel.grid(axis="x", alpha=0.3)
@@ -59,4 +60,4 @@ def publish(suites):
         lines += [f"| **{title}** | | | | |", *map(row, results)]
     text = PAGE.read_text()
     PAGE.write_text(text[: text.index(START)] + "\n".join(lines) + "\n\n" + text[text.index(END) :])
-    chart([result for results in suites.values() for result in results])
+    chart()

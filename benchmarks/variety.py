@@ -78,10 +78,7 @@ def interfaces():
 
 
 def unequal_sites():
-    sites = array_sites(10, *MNIST)
-    for number, config in enumerate(sites.values()):
-        config["params"]["count"] = 30_000 >> number
-    return sites
+    return {f"site{number}": array_sites(1, *MNIST[:2], 30_000 >> number)["site0"] for number in range(10)}
 
 
 def commands():

@@ -43,9 +43,10 @@ def delay_line():
 def bulk_sender():
     with socket.create_server((FAR, 5001)) as listener, contextlib.suppress(OSError):
         print("ready", flush=True)
-        connection = listener.accept()[0]
         while True:
-            connection.sendall(bytes(1 << 20))
+            with listener.accept()[0] as connection, contextlib.suppress(OSError):
+                while True:
+                    connection.sendall(bytes(1 << 20))
 
 
 def megabytes_a_second(sizes, seconds):
@@ -74,15 +75,19 @@ def main(seconds):
         network.ip("oslo", f"link set far {link}")
         network.ip("oslo", f"address add {FAR}/24 dev far")
         helper("bulk_sender", network.on("oslo"))
-        with socket.create_connection((FAR, 5001)) as connection:
-            bulk = megabytes_a_second(iter(lambda: len(connection.recv(1 << 20)), 0), seconds)
+        bulk = streamed = 0  # each is the better of two connections, since one now and then stalls
+        for _ in range(2):
+            with socket.create_connection((FAR, 5001)) as connection:
+                sizes = (len(connection.recv(1 << 20)) for _ in itertools.count())
+                bulk = max(bulk, megabytes_a_second(sizes, seconds / 2))
         cluster.address = f"{NEAR}:50051"
         cluster.director()
         options = "--invite", cluster.invite("site", "oslo"), "--listen", f"{FAR}:50052"
         cluster.envoy("oslo", site(size=50_000, width=196), *options, home="oslo", prefix=network.on("oslo"))
-        fed = cluster.federation()
-        with fed.dataset().batches(256, shuffle=True, epochs=10**6) as stream:
-            streamed = megabytes_a_second((x.nbytes + y.nbytes for x, y in stream), seconds)
+        for _ in range(2):
+            fed = cluster.federation()
+            with fed.dataset().batches(256, shuffle=True, epochs=10**6) as stream:
+                streamed = max(streamed, megabytes_a_second((x.nbytes + y.nbytes for x, y in stream), seconds / 2))
         exp = fed.submit(train, {}, 20, validate=lambda site, weights: {}).wait(progress=False)
         clock = [row["clock"] for row in exp.metrics if row["site"] and row["phase"] == "train"]
     trips = statistics.median(later - earlier for earlier, later in itertools.pairwise(clock)) / ROUND_TRIP

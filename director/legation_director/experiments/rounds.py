@@ -60,7 +60,7 @@ class Plan:
 class Tally:
     """Who has answered in one phase of a round."""
 
-    sites: list[str]
+    sites: Collection[str]
     min_sites: int | None
     deadline: float = math.inf
     answered: set[str] = field(default_factory=set)
@@ -73,16 +73,16 @@ class Tally:
         return [site for site in self.sites if site not in self.answered and site not in self.failed]
 
     def verdict(self, away: Collection[str], now: float) -> Literal["wait", "close"] | Failure:
-        needed, missing = self.min_sites or len(self.sites), self.missing()
+        needed = self.min_sites or len(self.sites)
         if len(self.sites) - len(self.failed) < needed:
             return self.failed[min(self.failed)]
         if len(self.answered) >= needed:
-            return "close" if now >= self.deadline or all(site in away for site in missing) else "wait"
+            return "close" if now >= self.deadline or all(site in away for site in self.missing()) else "wait"
         if now < self.deadline:
             return "wait"
         return Failure(
             f"round_timeout ran out with answers from {len(self.answered)} of the {needed} sites needed. "
-            f"Missing: {', '.join(missing)}. Raise round_timeout, or lower min_sites."
+            f"Missing: {', '.join(self.missing())}. Raise round_timeout, or lower min_sites."
         )
 
 

@@ -205,7 +205,7 @@ class Runner:
     ) -> dict[str, tuple[Reply, Blob]]:
         clock = asyncio.get_running_loop().time
         deadline = clock() + self._plan.round_timeout if phase and self._plan.round_timeout else None
-        tally = Tally(sites, self._plan.min_sites, deadline or math.inf)
+        tally = Tally(dict.fromkeys(sites), self._plan.min_sites, deadline or math.inf)
         self.stage = stage = Stage(phase, number, weights, tally)
         self.stages.announce()
         try:
