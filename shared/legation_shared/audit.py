@@ -1,13 +1,12 @@
 """The append-only record of who did what: one JSON object a line."""
 
 import json
-import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from legation_shared.files import check_version, private_folder
+from legation_shared.files import check_version, owner_only, private_folder
 
 AUDIT_VERSION = 1
 
@@ -21,7 +20,7 @@ class Audit:
     def record(self, event: str, **facts: Any) -> None:
         entry = {"version": AUDIT_VERSION, "time": datetime.now(UTC).isoformat(timespec="milliseconds"), "event": event}
         private_folder(self.path.parent)
-        with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with open(self.path, "ab", opener=owner_only) as file:
             # The line break comes first, so that an entry cut short cannot swallow the next.
             file.write(b"\n" + json.dumps(entry | facts).encode())
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import IO, TypeVar
 
+from legation_shared.files import owner_only
 from legation_shared.wire.flow import CHUNK_BYTES
 from legation_shared.wire.framing import blank
 from legation_shared.wire.values import Buffer
@@ -19,10 +20,6 @@ _INLINE_BYTES = 256 << 10
 async def offload(size: int, work: Callable[[], T]) -> T:
     """Runs work on `size` bytes off the event loop, unless handing it over would cost more."""
     return work() if size <= _INLINE_BYTES else await asyncio.to_thread(work)
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 class Blob:
@@ -40,7 +37,7 @@ class Blob:
 
     def save(self, path: Path, header: bytes = b"") -> None:
         """Makes `header` and the bytes durable at `path`, but for the entry in its folder."""
-        with open(path, "wb", opener=_private) as file:
+        with open(path, "wb", opener=owner_only) as file:
             file.write(header)
             for start in range(0, self.size, CHUNK_BYTES):
                 file.write(self.read(start, min(start + CHUNK_BYTES, self.size)))
@@ -69,7 +66,7 @@ class FileBlob(Blob):
 
     @staticmethod
     def create(path: Path, size: int, header: bytes = b"") -> "FileBlob":
-        blob = FileBlob(open(path, "w+b", buffering=0, opener=_private), len(header), size)  # noqa: SIM115
+        blob = FileBlob(open(path, "w+b", buffering=0, opener=owner_only), len(header), size)  # noqa: SIM115
         blob.append(header)
         return blob
 

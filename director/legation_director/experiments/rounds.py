@@ -70,7 +70,7 @@ class Tally:
         return site in self.sites and site not in self.answered and site not in self.failed
 
     def missing(self) -> list[str]:
-        return [site for site in self.sites if site not in self.answered and site not in self.failed]
+        return [site for site in self.sites if self.awaits(site)]
 
     def verdict(self, away: Collection[str], now: float) -> Literal["wait", "close"] | Failure:
         needed = self.min_sites or len(self.sites)

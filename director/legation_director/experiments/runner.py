@@ -138,7 +138,7 @@ class Runner:
             self.abandon(error)
         if self._committing:
             await self._committing
-        done = self.record.progress.round == self._plan.rounds or not self._halt
+        done = self.record.progress.round == self._plan.rounds
         halt = self._halt if self._halt and not done else _Halt("finished")
         self.note(f"The experiment has ended: {halt.outcome}.")
         await self._store.end(self.record, halt.outcome, halt.failure)
