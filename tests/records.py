@@ -27,7 +27,7 @@ def example(features):
 def parsers_agree(payloads, dtypes):
     """Whether the NumPy parser took these payloads. If it did, protobuf must read the same from them."""
     stops = np.cumsum([len(payload) for payload in payloads])
-    buffer = np.frombuffer(b"".join(payloads) + PADDING, np.uint8)
+    buffer = np.frombuffer(b"".join(payloads) + bytes(PADDING), np.uint8)
     quick = examples.parse_in_step(buffer, stops - list(map(len, payloads)), stops, dtypes)
     if quick is None:
         return False

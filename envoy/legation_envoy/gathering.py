@@ -17,7 +17,7 @@ from legation_shared.wire.values import Buffer
 
 log = logging.getLogger("legation")
 
-PART_BYTES = 1_250_000  # a little over the consumer's block, and under one message
+PART_BYTES = 2_500_000  # a little over the consumer's block, and under one message
 PART_SECONDS = 0.2  # the longest that one stream keeps a loader from the others
 _WORTH_SHARING_SECONDS = 0.005
 
@@ -94,7 +94,7 @@ class Gatherer:
                 start += len(part)
 
     async def _load(self, name: str, indices: Indices, cost: _Cost) -> Part:
-        buffers, seconds = await self._loaders.timed("read", self._catalogue.fingerprints(), name, indices)
+        buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices)
         # The estimates rise at once and fall by steps, as a few small samples say little about the next.
         cost.size = max(sum(map(len, buffers)) / len(indices), cost.size / 16)
         cost.seconds = max(seconds / len(indices), cost.seconds / 16, 1e-9)

@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any, Protocol
 
@@ -14,10 +14,11 @@ from legation_envoy.children import Child
 from legation_envoy.config import ShardConfig
 from legation_envoy.dask_loader import DaskLoader
 from legation_envoy.shard import Recipe, Shard
+from legation_shared.data.descriptor import Indices
 from legation_shared.errors import SampleError, Unavailable
 from legation_shared.streams.sites import decode_reply
 from legation_shared.wire import framing
-from legation_shared.wire.values import encode
+from legation_shared.wire.values import Buffer, encode
 
 log = logging.getLogger("legation")
 
@@ -33,10 +34,10 @@ class Loader(Protocol):
 
 class ThreadLoader:
     def __init__(self, recipe: Recipe) -> None:
-        self._shard = Shard(recipe)
+        self.shard = Shard(recipe)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._shard, method)(*arguments)
+        return getattr(self.shard, method)(*arguments)
 
     def close(self) -> None:
         pass
@@ -93,6 +94,7 @@ class LoaderPool:
             self._loaders = [ProcessLoader(recipe) for _ in range(config.workers)] or [ThreadLoader(recipe)]
         self.size = len(self._loaders)
         self._threads = ThreadPoolExecutor(self.size, "legation-loader")
+        self._unfinished: set[Future[Any]] = set()
         self._idle: queue.SimpleQueue[Loader] = queue.SimpleQueue()
         self._idle.put(self._loaders[0])  # alone at first, so that one process does any downloading
 
@@ -104,11 +106,20 @@ class LoaderPool:
             self._idle.put(loader)
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        return (await self.timed(method, *arguments))[0]
+        return (await self._timed(method, arguments))[0]
 
-    async def timed(self, method: str, *arguments: Any) -> tuple[Any, float]:
-        """The result, and the seconds that a loader spent on it. Cancelling drops a call that has not begun."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._call, method, arguments)
+    async def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> tuple[list[Buffer], float]:
+        """Encoded rows, and the seconds that a loader spent on them."""
+        loader, arguments = self._loaders[0], (fingerprints, name, indices)
+        if isinstance(loader, ThreadLoader) and not self._unfinished and loader.shard.is_in_memory(name):
+            return self._call("read", arguments)  # this cannot block, and costs less than waking a thread
+        return await self._timed("read", arguments)
+
+    async def _timed(self, method: str, arguments: tuple[Any, ...]) -> tuple[Any, float]:
+        """Cancelling drops a call that has not begun."""
+        self._unfinished.add(call := self._threads.submit(self._call, method, arguments))
+        call.add_done_callback(self._unfinished.discard)
+        return await asyncio.wrap_future(call)
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> tuple[Any, float]:
         loader, start = self._idle.get(), time.perf_counter()

@@ -145,6 +145,10 @@ class Shard:
                     "restart the envoy. If the descriptor shuffles or lists files, seed it or sort them."
                 )
 
+    def is_in_memory(self, name: str) -> bool:
+        """Whether `read` would run none of the site's code and touch no file, so that any thread may call it."""
+        return name in self._readers and self._readers[name].in_memory
+
     def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> list[Buffer]:
         self.verify(fingerprints)
         start = time.perf_counter()

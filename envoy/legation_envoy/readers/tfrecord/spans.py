@@ -6,7 +6,9 @@ import numpy as np
 
 from legation_shared.data.descriptor import Indices
 
-PADDING = bytes(16)  # after the last record, so that a read of a whole word there stays inside
+PADDING = 16  # bytes after the last record, so that a read of a whole word there stays inside
+_LONG_BYTES = 2048
+_FEW = 100  # spans, for which NumPy's calls cost more than a loop
 
 
 def words(buffer: Any, dtype: str) -> Any:
@@ -32,9 +34,34 @@ def joined(buffer: Any, starts: Indices, stops: Indices) -> Any:
     sizes = stops - starts
     if len(sizes) and sizes[0] and (sizes == sizes[0]).all():
         return windows(buffer, sizes[0])[starts].view(np.uint8)
-    if (total := sizes.sum()) < 48 * len(sizes):
-        return buffer.take(np.repeat(stops - sizes.cumsum(), sizes) + np.arange(total))
-    # Slices of bytes are quicker to make than those of a memoryview, but cost a copy.
-    view = buffer.tobytes() if len(buffer) < 1024 * len(sizes) else buffer.data
-    spans = zip(starts.tolist(), stops.tolist(), strict=True)
-    return np.frombuffer(bytearray().join([view[start:stop] for start, stop in spans]), np.uint8)
+    whole = np.empty(sizes.sum(), np.uint8)
+    copy_spans(buffer, starts, sizes, whole, sizes.cumsum() - sizes)
+    return whole
+
+
+def copy_spans(buffer: Any, starts: Indices, sizes: Indices, target: Any, places: Indices) -> None:
+    """Writes each span at its place in `target`.
+
+    A span of n to 2n bytes is covered by its first n and its last n. So NumPy copies those from all such spans
+    at once, for each power of two. Long spans are worth a step of Python each.
+    """
+    if len(sizes) < _FEW:
+        _copy_each(buffer, starts, sizes, target, places)
+        return
+    powers = np.frexp(np.minimum(sizes, _LONG_BYTES))[1]
+    for power in np.flatnonzero(np.bincount(powers)[1:]) + 1:
+        which = np.flatnonzero(powers == power)
+        here, lengths, there = starts.take(which), sizes.take(which), places.take(which)
+        if (width := lengths.min()) >= _LONG_BYTES:
+            _copy_each(buffer, here, lengths, target, there)
+            continue
+        cells, slots = windows(buffer, width), windows(target, width)
+        slots[there] = cells[here]
+        if (rest := lengths - width).any():
+            slots[there + rest] = cells[here + rest]
+
+
+def _copy_each(buffer: Any, starts: Indices, sizes: Indices, target: Any, places: Indices) -> None:
+    source, sink = memoryview(buffer), memoryview(target)
+    for start, size, place in zip(starts.tolist(), sizes.tolist(), places.tolist(), strict=True):
+        sink[place : place + size] = source[start : start + size]
