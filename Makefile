@@ -3,15 +3,26 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(wildcard protos/legation_protos/v1/*.proto)
 STUBS ?= protos
+OTHER_PYTHON ?= python3.13
+FLOORS := $(shell sed -nE 's/^ +"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pyproject.toml)
 PROOFS ?= faults.py distance.py scale.py soak.py
 
-.PHONY: demo test lint protos check-protos bench proofs short-proofs
+.PHONY: demo test test-bounds lint protos check-protos bench proofs short-proofs
 
 demo: $(VENV)/.has-base
 	$(BIN)/legation demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest
+
+# The newest Python with the oldest gRPC and protobuf, and without PyTorch. One test joins both environments.
+test-bounds: $(VENV)/.has-base .venv-bounds/.ready
+	LEGATION_TEST_PEER=$(abspath $(BIN))/python .venv-bounds/bin/pytest
+
+.venv-bounds/.ready: pyproject.toml
+	$(OTHER_PYTHON) -m venv .venv-bounds
+	.venv-bounds/bin/pip install -q -e ".[test-core]" $(FLOORS)
+	touch $@
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -138,3 +138,19 @@ class Audio:
 @legation.non_deterministic
 class Marked(Counting):
     pass
+
+
+class Borrowing:
+    """Opening "val" spoils the arrays of "train" for as long as the file "hold" exists."""
+
+    def __init__(self):
+        self.x = np.arange(10)
+
+    def get_dataset(self, dataset_type):
+        if dataset_type == "val":
+            self.x *= -1
+            Path("hold").touch()
+            while Path("hold").exists():
+                time.sleep(0.01)
+            self.x *= -1
+        return legation.ArrayDataset(self.x)

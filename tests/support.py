@@ -116,8 +116,8 @@ class Cluster:
         assert ok or "Traceback" not in done.stderr, done.stderr
         return getattr(done, stream or ("stdout" if ok else "stderr"))
 
-    def start(self, *arguments, home="hq", prefix=(), **variables):
-        command = [*prefix, sys.executable, "-m", "legation", *map(str, arguments), "--parent", str(os.getpid())]
+    def start(self, *arguments, home="hq", prefix=(), python=sys.executable, **variables):
+        command = [*prefix, python, "-m", "legation", *map(str, arguments), "--parent", str(os.getpid())]
         log = self.folder / f"service-{len(self.services)}.log"
         self.services.append(Service(command, log, env=self.environment(home) | variables, cwd=self.folder))
         return self.services[-1]

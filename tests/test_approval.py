@@ -34,7 +34,10 @@ def test_nothing_runs_before_approval(cluster):
         return fed.submit(train, ZERO, 1, params={"lr": lr}, **options)
 
     digest = digest_of(first := submit())
-    shown = cluster.run("envoy", "review", "-n", "oslo")
+    shown = cluster.run("envoy", "review")
+    assert f"approve -n oslo {digest}" in shown and "holds 0 sites" in cluster.run(
+        "envoy", "review", home="bob", ok=False
+    )
     assert all(part in shown for part in (digest, "alice", "'lr': 0.5", '"train"', "def train(site, weights, lr"))
     assert not os.path.exists(marker) and not envoy.children()
     cluster.run("envoy", "approve", "-n", "oslo", digest)
@@ -94,7 +97,7 @@ def test_messages_and_output_go_only_to_users_who_may_stream(cluster):
 
 def test_the_source_that_runs_is_the_source_that_was_read(cluster, monkeypatch):
     text = "# coding: utf-7\n# +AAo-raise SystemExit\ndef f(site): return '\x1b[2J'\n"
-    monkeypatch.setattr("legation.submission.gather", lambda _: ({"legation_experiment.py": text}, {"train": "f"}))
+    monkeypatch.setattr("legation.submission.bundle", lambda _: ({"legation_experiment.py": text}, {"train": "f"}))
     cluster.director()
     cluster.envoy("oslo", site(access={}))
     digest = digest_of(exp := cluster.federation().submit(lambda site, w: w, ZERO, 1))

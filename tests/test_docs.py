@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 from support import ROOT
@@ -33,7 +34,7 @@ def command_at(words):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, tmp_path):
-    if code := blocks(page, "python"):
+    if code := [block for block in blocks(page, "python") if "torch" not in block or find_spec("torch")]:
         (tmp_path / "page.py").write_text("\n".join(code))
         environment = {**os.environ, "OMP_NUM_THREADS": "1"}
         done = subprocess.run(

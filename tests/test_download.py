@@ -71,3 +71,11 @@ def test_the_unpacked_size_is_bounded(publish, tmp_path):
     url, checksum = publish("a.zip", zipped("a"))
     with pytest.raises(legation.ConfigError, match="unpacks to 7 bytes"):
         legation.download(url, tmp_path / "data", checksum, max_unpacked_bytes=6)
+
+
+def test_a_python_that_cannot_unpack_a_tar_safely_says_so(publish, tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile, "data_filter")
+    url, checksum = publish("a.tgz", linked())
+    with pytest.raises(legation.ConfigError, match="3.11.4.*unpack=False"):
+        legation.download(url, tmp_path / "data", checksum)
+    assert legation.download(url, tmp_path / "data", checksum, unpack=False).name == "a.tgz"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from PIL import Image
 from support import ROOT
 
@@ -18,6 +19,7 @@ def save(path, pixels):
 
 
 def scores(name, folder, rounds):
+    pytest.importorskip("torch")
     shutil.copytree(ROOT / "examples" / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("data"))
     command = [sys.executable, folder / "experiment.py", str(rounds)]
     words = subprocess.check_output(command, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"}).split()

@@ -66,6 +66,7 @@ def test_every_dtype_and_shape_survives(fed, tmp_path):
 
 
 def test_a_pytorch_model_with_its_optimiser_in_site_state(fed):
+    pytest.importorskip("torch")
     import torch
     from torch import nn
 

@@ -8,11 +8,11 @@ import pytest
 from support import Cluster, site
 
 import legation
+from legation_shared.encoding import encode
 from legation_shared.text import Table
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 from legation_shared.wire.framing import to_messages
-from legation_shared.wire.values import encode
 
 pytestmark = pytest.mark.timeout(30, func_only=True)
 

@@ -38,6 +38,7 @@ def test_streams_and_experiments_need_no_port(relayed):
 
 
 def test_forked_workers_read_through_the_tunnel(relayed):
+    pytest.importorskip("torch")
     from torch.utils.data import DataLoader
 
     assert labels(DataLoader(relayed.alice.dataset("val"), 500, num_workers=2)) == list(range(0, 20_000, 10))
@@ -71,6 +72,16 @@ def test_a_stalled_consumer_fills_no_memory_and_holds_up_no_round(relayed):
     descriptors = director.num_fds()
     relayed.alice.close()
     until(lambda: director.num_fds() < descriptors - 1)
+
+
+def test_a_stream_at_full_rate_holds_up_no_round_and_no_heartbeat(relayed):
+    exp = relayed.alice.submit(lambda site, w: w, {}, 10**6)
+    until(lambda: exp.round)
+    goal = exp.round + 200
+    for batches, _ in enumerate(relayed.alice.dataset().batches(5000, epochs=10**6)):
+        if batches > 8 and exp.round > goal:
+            break
+    assert exp.status == "running" and "has left" not in relayed.hq.log
 
 
 def test_doctor_names_the_cause(cluster):

@@ -15,6 +15,7 @@ import legation
 
 
 def torchrun(*arguments):
+    pytest.importorskip("torch")
     launch = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     return [sys.executable, "-m", "torch.distributed.run", *launch, *arguments]
 

@@ -95,3 +95,9 @@ def test_when_a_round_closes():
     assert "Missing: c" in strict.verdict([], 10).text
     strict.failed = lenient.failed = {"c": Failure("broken")}
     assert [strict.verdict([], 0), lenient.verdict([], 0)] == [Failure("broken"), "close"]
+
+
+def test_a_name_that_safetensors_reserves_is_refused():
+    weights = {"__metadata__": np.zeros(1)}
+    with pytest.raises(legation.InvalidArgument, match="__metadata__.*Rename"):
+        strategies.aggregate(strategies.FedAvg(), weights, [weights], [1])

@@ -4,6 +4,8 @@ import asyncio
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import psutil
@@ -95,6 +97,7 @@ def test_bad_requests_are_named(fed):
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
 def test_dataloader_while_the_parent_streams(fed, context):
+    pytest.importorskip("torch")
     from torch.utils.data import DataLoader
 
     dataset, done = fed.dataset(), threading.Event()
@@ -174,7 +177,8 @@ def test_what_openfl_descriptors_return():
         assert_same(first("train"), np.array([[0.0, 1], [2, 3]]))
         assert first("images")[0].shape == (2, 2, 3, 3)
         assert_same(first("nested")[1], (np.array([0, 1]), np.array([10, 11])))
-        assert_same(first("torch"), (np.ones((2, 2), "float32"), np.array([0, 1]), ["name", "name"]))
+        if find_spec("torch"):
+            assert_same(first("torch"), (np.ones((2, 2), "float32"), np.array([0, 1]), ["name", "name"]))
         with pytest.raises(legation.BatchError, match=r"Samples 0 and 2.*\(2, 3, 3\).*\(2, 3\).*map"):
             first("images", 3)
         with pytest.raises(legation.BatchError, match="uint8.*float64"):
@@ -190,3 +194,15 @@ def test_free_dimensions_come_as_lists():
     with legation.LocalFederation({"a": site("Audio")}) as fed:
         assert [len(wave) for wave in next(iter(fed.dataset().batches(5)))[0]] == [3, 4, 5, 6, 3]
         assert isinstance(next(iter(fed.dataset().batches(1)))[0], list)
+
+
+def test_arrays_in_memory_are_not_read_while_the_descriptor_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with legation.LocalFederation({"a": site("Borrowing")}) as fed, ThreadPoolExecutor() as pool:
+        train, opening = fed.dataset(), pool.submit(fed.dataset, "val")
+        until((tmp_path / "hold").exists)
+        reading = pool.submit(train.__getitem__, 7)
+        for _ in range(20):  # the envoy answers other calls meanwhile
+            fed.dataset()
+        (tmp_path / "hold").unlink()
+        assert reading.result() == opening.result()[7] == 7

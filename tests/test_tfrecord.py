@@ -10,12 +10,15 @@ import zlib
 import numpy as np
 import pytest
 from fuzz_tfrecord import trial
+from hypothesis import given
+from hypothesis import strategies as st
 from records import example, framed
 from support import TESTS, assert_same, vectors
 
 import legation
 from legation import readers
 from legation.readers import FixedLenFeature, VarLenFeature
+from legation_envoy.readers.tfrecord.spans import joined
 
 FILES = TESTS / "data/tfrecords"
 EXPECTED = json.loads((FILES / "expected.json").read_text())["files"]
@@ -161,3 +164,24 @@ def test_large_files_are_indexed_once_and_changes_are_noticed(tmp_path, monkeypa
 
 def test_the_parsers_agree():
     assert sum(map(trial, range(1500))) > 300
+
+
+@given(
+    seed=st.integers(0, 999), count=st.sampled_from([0, 1, 99, 100, 700]), longest=st.sampled_from([1, 9, 300, 5000])
+)
+def test_spans_of_any_sizes_are_joined(seed, count, longest):
+    random = np.random.default_rng(seed)
+    buffer, sizes = random.integers(256, size=6000, dtype="uint8"), random.integers(longest + 1, size=count)
+    stops = np.maximum(random.integers(5000, 7000, count).clip(max=6000), sizes)
+    expected = b"".join(buffer[stop - size : stop].tobytes() for stop, size in zip(stops, sizes, strict=True))
+    assert joined(buffer, stops - sizes, stops).tobytes() == expected
+
+
+def test_shuffled_records_of_many_sizes_and_files_leave_the_folder_as_it_was(tmp_path):
+    (folder := tmp_path / "read-only").mkdir()
+    payloads = [os.urandom(at * 37 % 3000) for at in range(1500)]
+    for name, part in enumerate([payloads[:3], payloads[3:900], [], payloads[900:]]):
+        (folder / str(name)).write_bytes(b"".join(map(framed, part)))
+    before, order = folder.stat().st_mtime_ns, np.random.default_rng(0).permutation(1500)
+    assert readers.tfrecord(folder, raw=True)[order] == [payloads[at] for at in order]
+    assert folder.stat().st_mtime_ns == before

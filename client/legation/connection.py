@@ -36,7 +36,7 @@ class Connection:
         self._channels: dict[str, Any] = {}
         self._process = os.getpid()
         self.closed = False
-        forking.guard(self)
+        forking.guard_connection(self)
 
     def _find_identity(self) -> Identity:
         if not self.home.user_file.exists():

@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from legation import reports
 from legation.connection import Connection
-from legation_director.experiments.rounds import FINAL
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_shared.errors import ExperimentFailed, InvalidArgument, Timeout, Unavailable
@@ -141,7 +140,7 @@ class Experiment(Tabular):
                     news = _news(found)
                     bar.set_postfix_str(news, refresh=False)
                     bar.update(found.round - bar.n)
-                    if found.status in FINAL:
+                    if found.status in ("finished", "failed", "cancelled"):
                         break
                 bar.set_postfix_str(news, refresh=False)
                 bar.update(0)

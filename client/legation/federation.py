@@ -12,7 +12,6 @@ from legation.connection import Connection
 from legation.experiment import Experiment
 from legation.remote import RemoteEndpoint, open_endpoint
 from legation.shards import Shards
-from legation.submission import Tasks, submit
 from legation_director.experiments.strategies import FedAvg, Strategy, describe_strategy
 from legation_shared.data.dummy import DummyShardDescriptor
 from legation_shared.errors import InvalidArgument, LegationError, Timeout, Unavailable, whole_number
@@ -122,7 +121,7 @@ class Federation:
             round_timeout: Seconds that training, or validating, may take in a round.
             keep_rounds: How many of the latest rounds' weights stay on the director's disk.
         """
-        tasks: Tasks = {"train": (train, train_on)}
+        tasks = {"train": (train, train_on)}
         if validate is not None:
             tasks["validate"] = validate, validate_on
         settings = {
@@ -136,7 +135,12 @@ class Federation:
             "best": best,
             "keep_rounds": keep_rounds,
         }
-        return self.experiment(submit(self._connection, name, tasks, weights, params, settings))
+        return self._submit(name, tasks, weights, params, settings)
+
+    def _submit(self, *arguments: Any) -> Experiment:
+        from legation.submission import submit  # a third of the time to import, which most commands can spare
+
+        return self.experiment(submit(self._connection, *arguments))
 
     def experiment(self, name: str) -> Experiment:
         """Attaches to an experiment of yours, from any process."""
@@ -153,7 +157,7 @@ class Federation:
     ) -> dict[str, Any]:
         """`function(site, **params)` from each site, by site name. It needs approval as an experiment does."""
         settings = {"sites": self.shards.select(sites), "seed": seed}
-        call = self.experiment(submit(self._connection, None, {"run": (function, "train")}, {}, params, settings))
+        call = self._submit(None, {"run": (function, "train")}, {}, params, settings)
         try:
             return call.wait(timeout)._results()
         finally:

@@ -7,34 +7,35 @@ process that holds the connection.
 import atexit
 import ctypes
 import os
-import shutil
 import socket
 import threading
 import weakref
-from contextlib import closing, suppress
+from collections.abc import Callable
 from typing import Any
 
 from legation_shared.errors import LegationError
-from legation_shared.streams.sites import encode_error, encode_part
-from legation_shared.wire import framing
-from legation_shared.wire.values import decode
+from legation_shared.scratch import Scratch
+from legation_shared.wire.framing import widen
 
 _connections: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_holders: "weakref.WeakSet[Any]" = weakref.WeakSet()  # all that hold gRPC objects
-_relay: str | None = None
+_holders: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_relay: Scratch | None = None
 _relay_process = 0
 
 
 def guard(holder: Any) -> None:
-    """Registers an object that holds gRPC objects. One with a `closed` attribute is a connection."""
+    """Registers an object that holds gRPC objects."""
     _holders.add(holder)
-    if hasattr(holder, "closed"):
-        _connections.add(holder)
+
+
+def guard_connection(connection: Any) -> None:
+    guard(connection)
+    _connections.add(connection)
 
 
 def relay_path() -> str | None:
     """In a child forked from a connected process, the socket to read through. Otherwise None."""
-    return _relay if _relay_process != os.getpid() else None
+    return f"{_relay.path}/relay" if _relay and _relay_process != os.getpid() else None
 
 
 def refuse_in_forked_child() -> None:
@@ -45,15 +46,22 @@ def refuse_in_forked_child() -> None:
         )
 
 
-def _before_fork() -> None:
-    global _relay, _relay_process
-    if _relay or all(connection.closed for connection in _connections):
-        return
-    folder = framing.socket_folder()
-    listener = socket.create_server(f"{folder}/relay", family=socket.AF_UNIX)
-    _relay, _relay_process = f"{folder}/relay", os.getpid()
-    atexit.register(lambda: None if relay_path() else shutil.rmtree(folder, ignore_errors=True))
-    threading.Thread(target=_accept, args=[listener], name="legation-relay", daemon=True).start()
+def serve_children(serve: Callable[[socket.socket], None]) -> None:
+    """From the first fork with a connection open, `serve` gets each caller at `relay_path`, on a thread."""
+
+    def accept(listener: socket.socket) -> None:
+        while True:
+            child = widen(listener.accept()[0])
+            threading.Thread(target=serve, args=[child], name="legation-relay", daemon=True).start()
+
+    def before_fork() -> None:
+        global _relay, _relay_process
+        if not _relay and not all(connection.closed for connection in _connections):
+            _relay, _relay_process = Scratch(for_sockets=True), os.getpid()
+            listener = socket.create_server(f"{_relay.path}/relay", family=socket.AF_UNIX)
+            threading.Thread(target=accept, args=[listener], name="legation-relay", daemon=True).start()
+
+    os.register_at_fork(before=before_fork)
 
 
 def _never_free() -> None:
@@ -69,27 +77,4 @@ def _at_exit() -> None:
     _never_free()
 
 
-def _accept(listener: socket.socket) -> None:
-    while True:
-        child = framing.widen(listener.accept()[0])
-        threading.Thread(target=_serve, args=[child], name="legation-relay", daemon=True).start()
-
-
-def _serve(child: socket.socket) -> None:
-    from legation.remote import RemoteEndpoint
-
-    with child, suppress(OSError):
-        try:
-            with closing(RemoteEndpoint.from_handle(*decode(framing.receive(child))).connect()) as link:
-                while True:
-                    link.request(indices := decode(framing.receive(child)))
-                    left = len(indices)
-                    while left:
-                        part = link.receive()
-                        framing.send(child, encode_part(part))
-                        left -= part.length
-        except LegationError as error:
-            framing.send(child, encode_error(error))
-
-
-os.register_at_fork(before=_before_fork, after_in_child=_never_free)
+os.register_at_fork(after_in_child=_never_free)

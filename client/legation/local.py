@@ -1,10 +1,8 @@
 """A whole federation on this machine, in real processes."""
 
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 import weakref
 from collections.abc import Mapping
@@ -19,6 +17,7 @@ from legation.federation import Federation
 from legation_shared.errors import ConfigError, InvalidArgument, Timeout, Unavailable
 from legation_shared.identity.principal import check_name
 from legation_shared.processes import exit_cause
+from legation_shared.scratch import Scratch
 
 SiteConfig = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -37,9 +36,9 @@ class LocalFederation(Federation):
     def __init__(self, sites: Mapping[str, SiteConfig], *, timeout: float = 300, reconnect_timeout: float = 60) -> None:
         if not isinstance(sites, Mapping):
             raise InvalidArgument(f'Found a {type(sites).__name__}; expected a dict such as {{"a": "a.yaml"}}.')
-        self.home = Path(tempfile.mkdtemp(prefix="legation-"))
+        self.home = (home := Scratch()).path
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._stop = weakref.finalize(self, _stop, self._processes, self.home, os.getpid())
+        self._stop = weakref.finalize(self, _stop, self._processes, home, os.getpid())
         try:
             self._start("the director", "director", "start", "--listen", "127.0.0.1:0")
             for name, config in sites.items():
@@ -101,7 +100,7 @@ class LocalFederation(Federation):
         self._stop()
 
 
-def _stop(processes: dict[str, "subprocess.Popen[bytes]"], home: Path, owner: int) -> None:
+def _stop(processes: dict[str, "subprocess.Popen[bytes]"], home: Scratch, owner: int) -> None:
     if os.getpid() != owner:
         return
     for process in processes.values():
@@ -112,7 +111,7 @@ def _stop(processes: dict[str, "subprocess.Popen[bytes]"], home: Path, owner: in
             process.wait(max(0, deadline - time.monotonic()))
         process.kill()
         process.wait()
-    shutil.rmtree(home, ignore_errors=True)
+    home.close()
 
 
 class _Dumper(yaml.SafeDumper):

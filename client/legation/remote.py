@@ -2,9 +2,10 @@
 
 import os
 import queue
+import socket
 import weakref
 from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any
@@ -14,16 +15,16 @@ import grpc
 from legation import forking
 from legation.connection import Connection
 from legation_protos.v1 import data_pb2 as pb
-from legation_shared.data.descriptor import Indices
 from legation_shared.data.survey import Survey
-from legation_shared.errors import InvalidArgument, Unavailable
+from legation_shared.encoding import decode
+from legation_shared.errors import InvalidArgument, LegationError, Unavailable
 from legation_shared.identity.home import Home
-from legation_shared.streams.sites import decode_part
+from legation_shared.order.indices import Indices
+from legation_shared.streams.sites import decode_part, encode_error, encode_part
 from legation_shared.streams.socket_link import SocketLink
 from legation_shared.streams.source import Block, Reader
-from legation_shared.wire import rpc
+from legation_shared.wire import framing, rpc
 from legation_shared.wire.director_client import persist
-from legation_shared.wire.framing import Joiner
 from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
 
 _OPENING_PATIENCE = 2  # seconds: enough for envoys to find a director that has just restarted
@@ -69,11 +70,30 @@ class RemoteEndpoint:
         return _GrpcLink(self, self.connection or _connection_for(self.home))
 
 
+def _serve_child(child: socket.socket) -> None:
+    """The other end of a forked child's `SocketLink`."""
+    with child, suppress(OSError):
+        try:
+            with closing(RemoteEndpoint.from_handle(*decode(framing.receive(child))).connect()) as link:
+                while True:
+                    link.request(indices := decode(framing.receive(child)))
+                    left = len(indices)
+                    while left:
+                        part = link.receive()
+                        framing.send(child, encode_part(part))
+                        left -= part.length
+        except LegationError as error:
+            framing.send(child, encode_error(error))
+
+
+forking.serve_children(_serve_child)
+
+
 class _Call:
     """One `Read` call. Dropping it ends the call at both ends."""
 
     def __init__(self, channel: Any) -> None:
-        self.channel, self.joiner = channel, Joiner()
+        self.channel, self.joiner = channel, framing.Joiner()
         self.requests: queue.SimpleQueue[pb.ReadRequest | None] = queue.SimpleQueue()
         self.replies = rpc.start_call(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
         self.close = weakref.finalize(self, _Call._end, self.requests, self.replies, os.getpid())

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from legation_shared.data.descriptor import Indices
 from legation_shared.errors import InvalidArgument, LegationError, error_named, whole_number
 from legation_shared.order.determinism import chance_seed
+from legation_shared.order.indices import Indices
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.source import LocalSource
 from legation_shared.streams.subsets import HeldRows, SubsetSource

@@ -2,21 +2,20 @@
 
 import math
 import mmap
-import shutil
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from contextlib import closing
 from typing import Any, Literal
 
 import numpy as np
 
 from legation.local import LocalFederation
-from legation_shared.data.descriptor import Indices
 from legation_shared.data.samples import Sample, leaves, stack
+from legation_shared.encoding import decode, encode
 from legation_shared.errors import InvalidArgument, choices, whole_number
+from legation_shared.order.indices import Indices
+from legation_shared.scratch import Scratch
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.subsets import HeldRows
-from legation_shared.wire.values import decode, encode
 
 _SPLITS = ("equal", "lognormal", "dirichlet")
 
@@ -54,8 +53,9 @@ def simulate(
             )
         return proportions[group]
 
-    folder = Path(tempfile.mkdtemp(prefix="legation-"))
-    try:
+    # Once the envoys are online they have the files mapped, so the space is freed when they stop.
+    with closing(Scratch()) as scratch:
+        folder = scratch.path
         for number, (name, dataset) in enumerate(datasets.items()):
             if len(dataset) < sites:
                 raise InvalidArgument(f'"{name}" has {len(dataset)} samples, too few for {sites} sites.')
@@ -69,9 +69,6 @@ def simulate(
         params = [{"prefix": folder / str(site), "names": list(datasets)} for site in range(sites)]
         width = len(str(sites - 1))
         return LocalFederation({f"site{at:0{width}}": {"template": Part, "params": p} for at, p in enumerate(params)})
-    finally:
-        # The envoys have the files mapped by now, so the space is freed when they stop.
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _by_label(dataset: Dataset, label: Callable[[Sample], Any]) -> dict[Any, list[int]]:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from legation.connection import Connection
-from legation.source.gather import gather
+from legation.shipping.bundle import bundle
 from legation_director.experiments.rounds import Plan
+from legation_shared.encoding import encode
 from legation_shared.errors import InvalidArgument, choices
 from legation_shared.experiments.messages import MAX_JOB_BYTES, Job, Phase
 from legation_shared.experiments.params import params_for
@@ -19,7 +20,6 @@ from legation_shared.order.determinism import is_guarded, is_marked, refuse_if_g
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 from legation_shared.wire.framing import to_messages
-from legation_shared.wire.values import encode
 
 Tasks = dict[Phase, tuple[Callable[..., Any], str]]  # for each phase, its function and its dataset
 
@@ -35,7 +35,7 @@ def submit(
     _check_determinism(plan, functions)
     weights = weights.state_dict() if hasattr(weights, "state_dict") else weights
     layout, packed = Layout.of(weights), _pack_params({} if params is None else params, functions)
-    files, names = gather(functions)
+    files, names = bundle(functions)
     job = Job(
         user=connection.identity.name,
         name=f"{next(iter(tasks))}-{key[:8]}" if name is None else name,

@@ -1,7 +1,6 @@
 """A private socket that leads, through the director, to a site that opens no port."""
 
 import os
-import shutil
 import socket
 import threading
 import weakref
@@ -13,9 +12,10 @@ import grpc
 
 from legation import forking
 from legation_shared.errors import LegationError
+from legation_shared.scratch import Scratch
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import RELAY_SERVICE
-from legation_shared.wire.framing import socket_folder, widen
+from legation_shared.wire.framing import widen
 
 
 class Tunnel:
@@ -25,9 +25,9 @@ class Tunnel:
         self._site, self._dial = site, dial_director
         self.error: LegationError | None = None
         """Why the director ended the last connection."""
-        folder = socket_folder()
-        self.address = f"unix:{folder}/tunnel"
-        self._listener = socket.create_server(f"{folder}/tunnel", family=socket.AF_UNIX)
+        folder = Scratch(for_sockets=True)
+        self.address = f"unix:{folder.path}/tunnel"
+        self._listener = socket.create_server(f"{folder.path}/tunnel", family=socket.AF_UNIX)
         self.close = weakref.finalize(self, _close, self._listener, folder, os.getpid())
         threading.Thread(target=self._accept, name="legation-tunnel", daemon=True).start()
 
@@ -57,8 +57,8 @@ class Tunnel:
                 inner.shutdown(socket.SHUT_RDWR)
 
 
-def _close(listener: socket.socket, folder: str, owner: int) -> None:
+def _close(listener: socket.socket, folder: Scratch, owner: int) -> None:
     if os.getpid() == owner:
         with listener, suppress(OSError):
             listener.shutdown(socket.SHUT_RDWR)
-        shutil.rmtree(folder, ignore_errors=True)
+        folder.close()

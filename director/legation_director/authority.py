@@ -30,7 +30,10 @@ class Authority:
             write_record(path, {"key": key, "certificate": certificates.new_authority(key)})
         record = read_record(path)
         self._key, self._ca = record["key"], record["certificate"]
-        self.withdrawn = {row[0] for row in database.execute("SELECT id FROM keys WHERE withdrawn")}
+        self._read_withdrawn()
+
+    def _read_withdrawn(self) -> None:
+        self.withdrawn = {row[0] for row in self._database.execute("SELECT id FROM keys WHERE withdrawn")}
 
     def identity(self, who: Principal, key: str | None = None) -> Identity:
         """An identity for use in the director's own home."""
@@ -89,8 +92,8 @@ class Authority:
             raise InvalidArgument(f'"{name}" is both a user and a site. Say which with --role.')
         with self._database as database:
             database.execute("UPDATE invitations SET expires = 0 WHERE role = ? AND name = ?", found[0])
-            keys = database.execute("UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ? RETURNING id", found[0])
-            self.withdrawn.update(row[0] for row in keys.fetchall())
+            database.execute("UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ?", found[0])
+        self._read_withdrawn()
         self._audit.record("revoked", role=found[0].role, name=name)
         return found[0]
 
@@ -124,8 +127,8 @@ class Authority:
             invited = caller.who.role == "invitation"
             database.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?, 0)", [key_id, *who, invited])
             query = "UPDATE keys SET withdrawn = 1 WHERE role = 'site' AND role = ? AND name = ? AND id != ?"
-            replaced = database.execute(f"{query} RETURNING id", [*who, key_id]).fetchall()
-        self.withdrawn.update(row[0] for row in replaced)
+            database.execute(query, [*who, key_id])
+        self._read_withdrawn()
         self._audit.record("enrolled", role=who.role, name=who.name, key=key_id)
         return self._issue(who, public_key, self.lifetime)
 

@@ -1,7 +1,9 @@
-"""The director's SQLite file."""
+"""The director's SQLite file. Python may come with a SQLite from before 3.35, which has no RETURNING."""
 
 import sqlite3
+import threading
 from pathlib import Path
+from typing import Any, Literal, Self
 
 from legation_shared.errors import ConfigError
 from legation_shared.files import check_version
@@ -28,14 +30,31 @@ CREATE INDEX events_by_experiment ON events (experiment);
 """
 
 
+class _Database(sqlite3.Connection):
+    """Writers take turns. SQLite's own way is to poll, and so to lose to a writer that is seldom idle."""
+
+    _writing = threading.Lock()
+
+    def __enter__(self) -> Self:
+        self._writing.acquire()
+        return self
+
+    def __exit__(self, *error: Any) -> Literal[False]:
+        try:
+            return super().__exit__(*error)
+        finally:
+            self._writing.release()
+
+
 def open_database(path: Path) -> sqlite3.Connection:
     """A transaction, once committed, survives a power cut."""
     if not path.exists():  # closing any descriptor of an open database would drop SQLite's locks
         path.touch(mode=0o600)
     try:
-        database = sqlite3.connect(path)
+        database = sqlite3.connect(path, factory=_Database)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
+        database.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
         if version := database.execute("PRAGMA user_version").fetchone()[0]:
             check_version(path, version, SCHEMA_VERSION)
         else:

@@ -9,7 +9,7 @@ from legation_shared.data.meanings import Meaning
 from legation_shared.data.shapes import Shape
 from legation_shared.data.survey import Structure, Survey, parse_field
 from legation_shared.errors import ConfigError, InvalidArgument, NotFound, choices
-from legation_shared.service import Changes
+from legation_shared.waiting import Changes
 from legation_shared.wire.surveys import survey_to_message
 
 log = logging.getLogger("legation")

@@ -15,7 +15,7 @@ from legation_shared.errors import Conflict, Unavailable
 from legation_shared.identity.credentials import Credentials
 from legation_shared.identity.principal import DIRECTOR
 from legation_shared.monitoring import meters
-from legation_shared.service import first_of
+from legation_shared.waiting import first_of
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import DIRECTOR_SERVICE
 
@@ -32,12 +32,8 @@ class DirectorLink:
         on_loss: Callable[[], None],
     ) -> None:
         """`address` is the data service's. `on_briefing` also gets the channel that the briefing came on."""
-        self._credentials, self._catalogue, self._on_briefing, self._on_loss = (
-            credentials,
-            catalogue,
-            on_briefing,
-            on_loss,
-        )
+        self._credentials, self._catalogue = credentials, catalogue
+        self._on_briefing, self._on_loss = on_briefing, on_loss
         self._own = pb.SiteReport(instance=secrets.token_hex(16), address=address)
         self._pause, self._complained = 0.0, False
 
@@ -59,11 +55,8 @@ class DirectorLink:
             self._pause = min(self._pause * 1.5 + 0.02, 1)
             await asyncio.sleep(self._pause)
 
-    def _address(self) -> str:
-        return self._credentials.home.director_address(self._credentials.identity)
-
     def dial(self) -> Any:
-        return rpc.dial(self._credentials.identity, self._address(), DIRECTOR, aio=True)
+        return rpc.dial(self._credentials.identity, self._credentials.director_address(), DIRECTOR, aio=True)
 
     async def _renew(self, channel: Any) -> None:
         while True:
@@ -74,7 +67,7 @@ class DirectorLink:
             await asyncio.sleep(1)
 
     async def _attach(self) -> None:
-        address = self._address()
+        address = self._credentials.director_address()
         self._credentials.check()
         async with self.dial() as channel:
             call = rpc.start_call(channel, DIRECTOR_SERVICE, "Attach")

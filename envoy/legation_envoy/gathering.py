@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from legation_envoy.catalogue import Catalogue
 from legation_envoy.loaders import LoaderPool
-from legation_shared.data.descriptor import Indices
-from legation_shared.data.reading import check_range
+from legation_shared.encoding import Buffer
 from legation_shared.errors import DataChanged, InvalidArgument, SampleError
+from legation_shared.order.indices import Indices, check_range
 from legation_shared.streams.sites import MAX_INDICES, encode_error
 from legation_shared.wire.server import public_error
-from legation_shared.wire.values import Buffer
 
 log = logging.getLogger("legation")
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from legation_envoy.children import meet_parent
 from legation_envoy.shard import Recipe, Shard
+from legation_shared.encoding import decode, encode
 from legation_shared.errors import LegationError, SampleError
 from legation_shared.processes import exit_now
 from legation_shared.streams.sites import encode_error
 from legation_shared.wire import framing
-from legation_shared.wire.values import decode, encode
 
 
 def main() -> None:

@@ -14,11 +14,11 @@ from legation_envoy.children import Child
 from legation_envoy.config import ShardConfig
 from legation_envoy.dask_loader import DaskLoader
 from legation_envoy.shard import Recipe, Shard
-from legation_shared.data.descriptor import Indices
+from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import SampleError, Unavailable
+from legation_shared.order.indices import Indices
 from legation_shared.streams.sites import decode_reply
 from legation_shared.wire import framing
-from legation_shared.wire.values import Buffer, encode
 
 log = logging.getLogger("legation")
 

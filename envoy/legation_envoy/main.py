@@ -1,7 +1,6 @@
 """Puts an envoy together and runs it."""
 
 import logging
-import shutil
 from collections import Counter
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
@@ -13,22 +12,22 @@ from legation_envoy.catalogue import Catalogue
 from legation_envoy.config import load_config
 from legation_envoy.data_service import DataService
 from legation_envoy.director_link import DirectorLink
-from legation_envoy.enrolling import fingerprint_key, site_identity
 from legation_envoy.experiments.assignment import Premises
 from legation_envoy.experiments.assignments import Assignments
 from legation_envoy.experiments.worker import worker_account
 from legation_envoy.gathering import Gatherer
 from legation_envoy.loaders import LoaderPool
 from legation_envoy.shard import Recipe
+from legation_envoy.site_identity import fingerprint_key, site_identity
 from legation_envoy.tunnels import Tunnels
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.files import exclusive
 from legation_shared.identity.credentials import Credentials
 from legation_shared.identity.home import Home, Identity
-from legation_shared.service import first_of
+from legation_shared.scratch import Scratch
+from legation_shared.waiting import first_of
 from legation_shared.wire.address import dialable, is_loopback, split_address
-from legation_shared.wire.framing import socket_folder
 from legation_shared.wire.server import serving
 from legation_shared.wire.surveys import DATA_SERVICE
 
@@ -79,7 +78,7 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         assignments = Assignments(Premises(folder, policy, catalogue, gatherer, account, devices))
         stack.push_async_callback(assignments.stop)
 
-        stack.callback(shutil.rmtree, sockets := socket_folder(), ignore_errors=True)
+        sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path
         services = {DATA_SERVICE: DataService(catalogue, gatherer, policy, Audit(folder))}
         listen = [f"unix:{sockets}/data", *options.ports(credentials.identity)]
         _, *ports = await stack.enter_async_context(

@@ -13,16 +13,17 @@ from legation_envoy.config import ShardConfig
 from legation_envoy.readers.base import Reader
 from legation_envoy.template import arguments_for, blame, find_template
 from legation_shared.config import guess_types
-from legation_shared.data.descriptor import Indices, ShardDescriptor
+from legation_shared.data.descriptor import ShardDescriptor
 from legation_shared.data.meanings import Meaning
 from legation_shared.data.reading import RowReader
 from legation_shared.data.shapes import parse_shape
 from legation_shared.data.survey import Survey, declared, survey
+from legation_shared.encoding import Buffer
 from legation_shared.errors import ConfigError, DataChanged, InvalidArgument, NotFound, SampleError
 from legation_shared.order.determinism import seed_globals
+from legation_shared.order.indices import Indices
 from legation_shared.streams.sites import encode_part
 from legation_shared.streams.source import Block
-from legation_shared.wire.values import Buffer
 
 
 @dataclass(frozen=True)

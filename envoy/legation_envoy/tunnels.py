@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from legation_shared.errors import LegationError
-from legation_shared.service import first_of
+from legation_shared.waiting import first_of
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import RELAY_SERVICE
 from legation_shared.wire.flow import socket_messages

@@ -14,7 +14,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 PATIENCE = 3  # seconds that a command waits for the director
 
 
-name_option = click.option("-n", "--name", "--shard-name", "name", required=True, help="The site's name.")
+site_option = click.option("-n", "--name", "--shard-name", "name", help="The site's name, if this home has several.")
 
 
 def say(text: object) -> None:
@@ -22,14 +22,18 @@ def say(text: object) -> None:
     click.echo(printable(text, keep="\n\t"))
 
 
-def site_folder(name: str) -> Path:
+def site_folder(name: str | None) -> Path:
+    """Without a name, that of the home's only site."""
     from legation_shared.errors import NotFound, choices
     from legation_shared.identity.home import Home
 
-    if not (folder := Home().site(name)).is_dir():
-        known = choices(name, [path.name for path in folder.parent.glob("*")])
-        raise NotFound(f'No envoy named "{name}" has run in {Home().path}. Check LEGATION_HOME. {known}')
-    return folder
+    home = Home()
+    known = sorted(path.name for path in home.path.glob("sites/[!.]*"))
+    if name is None and len(known) != 1:
+        raise NotFound(f"{home.path} holds {len(known)} sites. Check LEGATION_HOME, or pass -n. {choices('', known)}")
+    if name not in (None, *known):
+        raise NotFound(f'No envoy named "{name}" has run in {home.path}. Check LEGATION_HOME. {choices(name, known)}')
+    return home.site(name or known[0])
 
 
 def federation() -> "Federation":

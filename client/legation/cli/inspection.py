@@ -17,14 +17,7 @@ def audit(name: str | None, as_json: bool) -> None:
     from legation_shared.text import printable
 
     home = Home()
-    folders = (
-        [site_folder(name)] if name else [home.director] if home.director.exists() else list(home.path.glob("sites/*"))
-    )
-    if len(folders) != 1:
-        raise click.ClickException(
-            f"{home.path} holds no director and {len(folders)} sites. Check LEGATION_HOME, or pass -n."
-        )
-    log = Audit(folders[0])
+    log = Audit(home.director if name is None and home.director.exists() else site_folder(name))
     for entry in log.entries() if log.path.exists() else ():
         facts = " ".join(f"{key}={value}" for key, value in entry.items() if key not in ("time", "event"))
         click.echo(json.dumps(entry) if as_json else printable(f"{entry['time']} {entry['event']} {facts}"))

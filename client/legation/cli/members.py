@@ -41,8 +41,8 @@ def invite(role: str, name: str, output: Path, valid_hours: float) -> None:
 @click.argument("file", type=FILE)
 def join(file: Path) -> None:
     """Join a federation with an invitation."""
-    from legation_shared.identity.enrolment import enrol, read_invitation
     from legation_shared.identity.home import Home
+    from legation_shared.wire.enrolment import enrol, read_invitation
 
     home, invitation = Home(), read_invitation(file)
     if invitation.role == "site":

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from legation.cli.common import name_option, say, site_folder
+from legation.cli.common import say, site_folder, site_option
 
 if TYPE_CHECKING:
     from legation_envoy.experiments.approvals import Approvals
     from legation_shared.experiments.messages import Job
 
 
-def _approvals(name: str) -> "Approvals":
+def _approvals(name: str | None) -> "Approvals":
     from legation_envoy.experiments.approvals import Approvals
 
     return Approvals(site_folder(name))
@@ -43,9 +43,9 @@ def _show(name: str, digest: str, job: "Job") -> None:
 
 
 @click.command()
-@name_option
+@site_option
 @click.option("--decided", is_flag=True, help="List the decisions on record instead.")
-def review(name: str, decided: bool) -> None:
+def review(name: str | None, decided: bool) -> None:
     """Read the experiments that wait for approval."""
     from legation_shared.text import Table
 
@@ -58,35 +58,35 @@ def review(name: str, decided: bool) -> None:
         return
     waiting = _approvals(name).waiting()
     for digest, job in waiting.items():
-        _show(name, digest, job)
+        _show(site_folder(name).name, digest, job)
     if not waiting:
         say("Nothing waits for approval.")
 
 
 @click.command()
-@name_option
+@site_option
 @click.argument("digest")
 @click.option("--any-params", is_flag=True, help="Approve this user's source with whatever params.")
-def approve(name: str, digest: str, any_params: bool) -> None:
+def approve(name: str | None, digest: str, any_params: bool) -> None:
     """Let an experiment run here."""
     decision = _approvals(name).decide(digest, approved=True, any_params=any_params)
     say(f'Approved "{decision["experiment"]}" of user "{decision["user"]}".')
 
 
 @click.command()
-@name_option
+@site_option
 @click.argument("digest")
 @click.option("--reason", default="", help="Shown to the researcher.")
-def reject(name: str, digest: str, reason: str) -> None:
+def reject(name: str | None, digest: str, reason: str) -> None:
     """Refuse an experiment, or stop one that was approved."""
     decision = _approvals(name).decide(digest, approved=False, reason=reason)
     say(f'Rejected "{decision["experiment"]}" of user "{decision["user"]}".')
 
 
 @click.command()
-@name_option
+@site_option
 @click.argument("digest")
-def withdraw(name: str, digest: str) -> None:
+def withdraw(name: str | None, digest: str) -> None:
     """Take back a decision. An experiment that is running stops, and waits for a new one."""
     _approvals(name).withdraw(digest)
     say("Withdrawn.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from legation.cli.common import FILE, name_option
+from legation.cli.common import FILE
 
 
 def _no_plaintext(_: click.Context, __: click.Parameter, given: bool) -> None:
@@ -91,7 +91,7 @@ def envoy() -> None:
 
 
 @envoy.command("start")
-@name_option
+@click.option("-n", "--name", "--shard-name", "name", required=True, help="The site's name.")
 @_config_option
 @click.option("--invite", type=FILE, help="An invitation, unless the director shares this home.")
 @click.option("-dh", "--director-host", help="Overrides the address in the invitation.")

@@ -7,9 +7,9 @@ import numpy as np
 
 from legation_director.experiments.blobs import Blob
 from legation_director.experiments.strategies import Strategy, Vector
+from legation_shared.encoding import raw_bytes
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.weights import Layout, Segment
-from legation_shared.wire.values import raw_bytes
 
 _SLICE = 1 << 15  # numbers: a few float64 vectors of this length fit in a core's cache
 

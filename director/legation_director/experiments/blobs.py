@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import IO, TypeVar
 
+from legation_shared.encoding import Buffer
 from legation_shared.files import owner_only
 from legation_shared.wire.flow import CHUNK_BYTES
 from legation_shared.wire.framing import blank
-from legation_shared.wire.values import Buffer
 
 T = TypeVar("T")
 _INLINE_BYTES = 256 << 10

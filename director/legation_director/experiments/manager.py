@@ -86,20 +86,17 @@ class Manager:
         self._admit(key, job, plan)
         layout = Layout(job.tensors)
         self.audit.record("submitted", user=job.user, experiment=job.name, digest=job.digest(), sites=plan.sites)
+        record = self.store.draft(key, job, plan)
         self._arriving[key] = job
         try:
-            record = self.store.draft(key, job, plan)
-            try:
-                weights = FileBlob.create(record.weights_file(0), layout.size, layout.safetensors_header())
-                async for piece in inflow.pieces(layout.size):
-                    weights.append(piece)
-                await asyncio.to_thread(check_values, layout, weights, None)
-                await asyncio.to_thread(weights.save, record.weights_file(0))
-            except BaseException:
-                shutil.rmtree(record.folder, ignore_errors=True)
-                raise
+            weights = FileBlob.create(record.weights_file(0), layout.size, layout.safetensors_header())
+            async for piece in inflow.pieces(layout.size):
+                weights.append(piece)
+            await asyncio.to_thread(check_values, layout, weights, None)
+            await asyncio.to_thread(weights.save, record.weights_file(0))
         except BaseException:
             del self._arriving[key]
+            shutil.rmtree(record.folder, ignore_errors=True)
             raise
         await asyncio.shield(self._add(record, job))  # a caller who hangs up must not cut the commit in two
         return record

@@ -12,7 +12,6 @@ from legation_director.experiments.strategies import build_strategy
 from legation_shared.errors import InvalidArgument, choices
 from legation_shared.order.permutation import Permutation, derive_seed
 
-FINAL = ("finished", "failed", "cancelled")
 Row = dict[str, Any]
 Count = Annotated[int, pydantic.Field(ge=1, le=10**8)]
 

@@ -19,7 +19,7 @@ from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.messages import Job, Phase, Reply
 from legation_shared.experiments.weights import Layout
 from legation_shared.monitoring import meters
-from legation_shared.service import Changes
+from legation_shared.waiting import Changes
 from legation_shared.wire.server import public_error
 
 log = logging.getLogger("legation")

@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from legation_director.database import open_database
 from legation_director.experiments.blobs import Blob, FileBlob
 from legation_director.experiments.rounds import Failure, Plan, Progress, Row
+from legation_shared.encoding import decode, encode
 from legation_shared.experiments.messages import Job
 from legation_shared.experiments.parsing import parse, parse_job
+from legation_shared.experiments.weights import Entry
 from legation_shared.files import private_folder, replacing, sync_folder
-from legation_shared.wire.values import decode, encode
 
 MAX_EVENTS = 1000  # kept for each experiment
 _RESERVE_BYTES = 1 << 20
@@ -47,6 +49,12 @@ class Record:
 
     def job(self) -> Job:
         return parse_job(decode((self.folder / "job").read_bytes()))
+
+    @cached_property
+    def model(self) -> tuple[list[Entry], bool]:
+        """The tensors, and whether they are PyTorch's. Kept, as the job with its params may be large."""
+        job = self.job()
+        return job.tensors, job.torch
 
     def weights(self, number: int) -> Blob:
         with open(path := self.weights_file(number), "rb") as file:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from legation_shared.audit import Audit
+from legation_shared.encoding import decode, encode
 from legation_shared.errors import InvalidArgument, NotFound
 from legation_shared.experiments.messages import Job
 from legation_shared.experiments.parsing import parse_job
 from legation_shared.files import read_record, replacing, sync_folder, write_record
-from legation_shared.wire.values import decode, encode
 
 Decision = dict[str, Any]
 

@@ -17,13 +17,13 @@ from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
 from legation_envoy.gathering import Gatherer
 from legation_shared.audit import Audit
+from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import LegationError, NotFound, choices
 from legation_shared.experiments.messages import MAX_JOB_BYTES, Reply, Task
 from legation_shared.experiments.parsing import parse, parse_job
-from legation_shared.service import first_of
+from legation_shared.waiting import first_of
 from legation_shared.wire.flow import Inflow, outflow, socket_send
 from legation_shared.wire.framing import MAX_VALUE_BYTES
-from legation_shared.wire.values import Buffer, encode
 
 log = logging.getLogger("legation")
 
@@ -49,7 +49,6 @@ class Assignment:
         self._inflow, self._audit = Inflow(aiter(call)), Audit(premises.folder)
         self._approvals, self._states = Approvals(premises.folder), States(premises.folder / "states" / experiment)
         self._worker: Worker | None = None
-        self._fingerprints = ""
 
     async def run(self) -> None:
         """Returns when the director ends the call, or the operator withdraws the approval."""
@@ -70,11 +69,11 @@ class Assignment:
     async def _take_part(self) -> None:
         try:
             if self._premises.catalogue.complete:  # then asking runs nothing, and spares the operator a review
-                await self._check_datasets()
+                await self._fingerprints()
             decision = await self._await_approval()
-            await self._check_datasets()
+            data = await self._fingerprints()
             self._record("started", approved_by=decision["by"])
-            if not await first_of(self._work(), self._until_withdrawn()):
+            if not await first_of(self._work(data), self._until_withdrawn()):
                 return
         except ConnectionError:
             return
@@ -105,19 +104,21 @@ class Assignment:
             await asyncio.sleep(_DECISION_POLL_SECONDS)
         return False
 
-    async def _check_datasets(self) -> None:
-        catalogue, self._fingerprints = self._premises.catalogue, ""
+    async def _fingerprints(self) -> str:
+        """Of the datasets that the job names. Raises if one is missing."""
+        catalogue, found = self._premises.catalogue, ""
         for phase, name in self._job.datasets.items():
             try:
                 if phase != "run":
-                    self._fingerprints += (await catalogue.find(name)).fingerprint
+                    found += (await catalogue.find(name)).fingerprint
             except NotFound as error:  # its text may quote the descriptor's exception
                 log.warning("%s", error)
                 raise NotFound(
                     f'There is no dataset "{name}" to {phase} on; set {phase}_on. {choices(name, catalogue.surveys)}'
                 ) from None
+        return found
 
-    async def _work(self) -> bool:
+    async def _work(self, fingerprints: str) -> bool:
         """Whether it ended by telling the director why."""
         premises = self._premises
         device = min(premises.devices, key=premises.devices.__getitem__)
@@ -125,12 +126,12 @@ class Assignment:
         try:
             with closing(Worker(self._label, premises.account)) as self._worker:
                 serving = self._worker.serve_data(premises.catalogue, premises.gatherer)
-                return bool(await first_of(self._relay(self._worker, device), serving))
+                return bool(await first_of(self._relay(self._worker, device, fingerprints), serving))
         finally:
             self._worker = None
             premises.devices[device] -= 1
 
-    async def _relay(self, worker: Worker, device: str) -> bool:
+    async def _relay(self, worker: Worker, device: str, fingerprints: str) -> bool:
         await _offer(worker, encode((vars(self._job), self._premises.catalogue.site, device)))
         task, state = None, b""
         while True:
@@ -143,7 +144,7 @@ class Assignment:
                 return False
             reply = parse(Reply, fields)
             if reply.kind == "ready":
-                reply = replace(reply, text=self._fingerprints)
+                reply = replace(reply, text=fingerprints)
             if task and reply.kind == "done":
                 key = task.state if new_state == state else new_state and await self._keep(new_state, task)
                 reply = replace(reply, state=key or "")

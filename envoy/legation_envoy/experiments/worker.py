@@ -5,22 +5,22 @@ import codecs
 import logging
 import os
 import pwd
-import shutil
 import socket
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import ExitStack, aclosing, closing, suppress
 from dataclasses import asdict
 from typing import Any
 
 from legation_envoy.catalogue import Catalogue
 from legation_envoy.children import Child
 from legation_envoy.gathering import Gatherer, Request
+from legation_shared.encoding import encode
 from legation_shared.errors import ConfigError, LegationError
 from legation_shared.experiments.messages import MAX_TEXT
+from legation_shared.scratch import Scratch
 from legation_shared.streams.sites import encode_error
 from legation_shared.wire.flow import Inflow, socket_messages, socket_send
-from legation_shared.wire.framing import socket_folder, widen
-from legation_shared.wire.values import encode
+from legation_shared.wire.framing import widen
 
 log = logging.getLogger("legation")
 
@@ -46,8 +46,7 @@ class Worker:
         self._label, self._output = label, ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with ExitStack() as stack:
-            folder = socket_folder()
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            folder = str(stack.enter_context(closing(Scratch(for_sockets=True))).path)
             self._listener = stack.enter_context(socket.create_server(f"{folder}/data", family=socket.AF_UNIX))
             self._printed, writing = os.pipe()
             stack.callback(os.close, self._printed)

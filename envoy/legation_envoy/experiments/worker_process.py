@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from legation_envoy.children import meet_parent
-from legation_envoy.experiments.loading import load_source
+from legation_envoy.experiments.importing import load_source
 from legation_envoy.experiments.site import Site
 from legation_shared.data.samples import to_array
+from legation_shared.encoding import Buffer, decode, encode
 from legation_shared.errors import InvalidArgument, LegationError, SourceError
 from legation_shared.experiments.messages import MAX_TEXT, Job, Reply, Task
 from legation_shared.experiments.params import params_for
@@ -24,7 +25,6 @@ from legation_shared.order.determinism import begin_task, guaranteed_determinism
 from legation_shared.order.permutation import derive_seed
 from legation_shared.processes import exit_now
 from legation_shared.wire import framing
-from legation_shared.wire.values import Buffer, decode, encode
 
 Outcome = tuple[Reply, bytes, Iterable[Buffer]]  # with the new site.state and the content
 

@@ -12,9 +12,10 @@ import numpy as np
 from legation_envoy.readers.base import Fields, Reader, as_list
 from legation_envoy.readers.cache import content_version, stamp
 from legation_envoy.readers.paths import find_files
-from legation_shared.data.descriptor import ArrayDataset, Indices
+from legation_shared.data.descriptor import ArrayDataset
 from legation_shared.data.samples import Rows, adopt, place
 from legation_shared.errors import ConfigError, DataChanged
+from legation_shared.order.indices import Indices
 
 
 class Numpy(Reader):

@@ -5,10 +5,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from legation_shared.data.descriptor import Indices, NormalBatches, ShardDescriptor
+from legation_shared.data.descriptor import NormalBatches, ShardDescriptor
 from legation_shared.data.meanings import Meaning
 from legation_shared.data.samples import Rows, Sample, leaves, subpath, unstack
-from legation_shared.errors import ConfigError, NotFound, OutOfRange, choices, whole_number
+from legation_shared.errors import ConfigError, NotFound, choices, whole_number
+from legation_shared.order.indices import Indices, from_start
 
 Fields = str | list[str] | None
 
@@ -97,9 +98,7 @@ class _Shard(NormalBatches):
         return self._length
 
     def __getitem__(self, index: int) -> Sample:
-        if not -self._length <= index < self._length:
-            raise OutOfRange(f"Index {index} is out of range for a dataset of {self._length} samples.")
-        return unstack(self.get_batch(np.array([index % self._length])))[0]
+        return unstack(self.get_batch(np.array([from_start(index, self._length)])))[0]
 
     def get_batch(self, indices: Indices) -> Rows:
         rows = self._records.read(np.asarray(indices) + self._start)

@@ -20,9 +20,9 @@ from legation_envoy.readers.pictures import (
     on_all_cores,
     open_picture,
 )
-from legation_shared.data.descriptor import Indices
 from legation_shared.data.samples import Rows, stack
 from legation_shared.errors import ConfigError, SampleError
+from legation_shared.order.indices import Indices
 
 IMAGE_SUFFIXES: tuple[str, ...] = (
     ".jpg",

@@ -72,6 +72,10 @@ class Sheet:
         used = self._database.execute("SELECT count(COLUMNS(*)) FROM t").fetchone()
         self._cells = [column for column, count in zip(columns, used, strict=True) if count]
         self._numeric = [False] * len(self._cells)
+        return self._take_header()
+
+    def _take_header(self) -> list[str]:
+        """Finds the header, and removes it and any title above it from the table."""
         top = self._database.execute(
             f"SELECT {', '.join([*self._cells, 'rowid'])} FROM t LIMIT {_TITLE_ROWS}"
         ).fetchall()

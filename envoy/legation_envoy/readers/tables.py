@@ -9,11 +9,12 @@ from legation_envoy.readers.base import Fields, Reader, as_list
 from legation_envoy.readers.labels import Classes, folded
 from legation_envoy.readers.paths import find_files
 from legation_envoy.readers.sheets import Sheet
-from legation_shared.data.descriptor import ArrayDataset, Indices
+from legation_shared.data.descriptor import ArrayDataset
 from legation_shared.data.meanings import Meaning
 from legation_shared.data.samples import Rows, adopt, leaves
+from legation_shared.encoding import encode
 from legation_shared.errors import ConfigError, choices
-from legation_shared.wire.values import encode
+from legation_shared.order.indices import Indices
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".csv.gz", ".tsv.gz")
 

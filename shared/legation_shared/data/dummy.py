@@ -9,8 +9,9 @@ from legation_shared.data.descriptor import ShardDataset, ShardDescriptor
 from legation_shared.data.samples import Sample
 from legation_shared.data.shapes import bounds, format_shape, parse_shape
 from legation_shared.data.survey import Structure, parse_field
-from legation_shared.errors import OutOfRange, whole_number
-from legation_shared.wire.values import dtype_named
+from legation_shared.encoding import dtype_named
+from legation_shared.errors import whole_number
+from legation_shared.order.indices import from_start
 
 _FREE_SIZES = (16, 32)
 
@@ -53,9 +54,7 @@ class _DummyDataset:
         return self._descriptor.size
 
     def __getitem__(self, index: int) -> Sample:
-        if not -len(self) <= index < len(self):
-            raise OutOfRange(f"Index {index} is out of range for a dataset of {len(self)} samples.")
-        random = np.random.default_rng([self._descriptor.seed, self._salt, index % len(self)])
+        random = np.random.default_rng([self._descriptor.seed, self._salt, from_start(index, len(self))])
         return _invent(self._descriptor.structure, random, first=True)
 
 

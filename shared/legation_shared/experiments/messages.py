@@ -9,8 +9,8 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Literal
 
+from legation_shared.encoding import encode
 from legation_shared.experiments.weights import Entry
-from legation_shared.wire.values import encode
 
 MAIN_MODULE = "legation_experiment"
 MAX_SOURCE_BYTES = 4 << 20

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import pydantic
 
 from legation_shared.config import explain
+from legation_shared.encoding import decode
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.messages import MAX_SOURCE_BYTES, Job
 from legation_shared.identity.principal import check_name
-from legation_shared.wire.values import decode
 
 T = TypeVar("T")
 _adapter = cache(pydantic.TypeAdapter)

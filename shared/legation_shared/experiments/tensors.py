@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from legation_shared.data.samples import to_array
+from legation_shared.encoding import MAX_NESTING, Buffer, decode, encode
 from legation_shared.errors import InvalidArgument
-from legation_shared.wire.values import MAX_NESTING, Buffer, decode, encode
 
 _TENSOR = "\0torch"
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from legation_shared.data.samples import to_array
+from legation_shared.encoding import Buffer, dtype_named, raw_bytes
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.tensors import to_tensor
-from legation_shared.wire.values import Buffer, dtype_named, raw_bytes
 
 Weights = dict[str, Any]
 Entry = tuple[str, str, tuple[int, ...], bool]  # name, dtype, shape, and whether it is learned
@@ -46,6 +46,8 @@ class Layout:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
         for name, dtype, shape, _ in entries:
+            if name == "__metadata__":
+                raise InvalidArgument('A tensor is named "__metadata__", which safetensors files reserve. Rename it.')
             if dtype not in _SAFETENSORS or min(shape, default=0) < 0:
                 raise InvalidArgument(f'The tensor "{name}" is {dtype} of shape {shape}; expected numbers or booleans.')
         self._places: dict[str, tuple[np.dtype[Any], tuple[int, ...], int, int]] = {}

@@ -1,1 +1,1 @@
-"""Who is who: certificates, homes and enrolment."""
+"""Who is who: names, certificates and homes."""

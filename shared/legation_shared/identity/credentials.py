@@ -29,6 +29,9 @@ class Credentials:
                 f"renew itself. Check this machine's clock, or {remedy}."
             )
 
+    def director_address(self) -> str:
+        return self.home.director_address(self.identity)
+
     def renewal_request(self) -> pb.EnrolRequest:
         return pb.EnrolRequest(public_key=certificates.public_half(self.identity.key))
 

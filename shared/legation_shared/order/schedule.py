@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from legation_shared.data.descriptor import Indices
-from legation_shared.data.reading import check_range
 from legation_shared.errors import StateMismatch
+from legation_shared.order.indices import Indices, check_range
 from legation_shared.order.permutation import Permutation
 from legation_shared.order.splits import SplitProvider
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from legation_shared.data.descriptor import Indices
 from legation_shared.errors import InvalidArgument, StateMismatch, whole_number
+from legation_shared.order.indices import Indices
 from legation_shared.order.states import check_state, saved_count, stamp
 
 _STRIDE = 1 << 16  # how many positions are drawn at once only to be dropped

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from legation_shared.data.descriptor import FreshBatches, Indices
+from legation_shared.data.descriptor import FreshBatches
 from legation_shared.data.samples import Rows, Sample, map_leaves, unstack
+from legation_shared.order.indices import Indices
 from legation_shared.streams.source import Block, Reader, Source
 
 

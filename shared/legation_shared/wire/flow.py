@@ -5,8 +5,8 @@ import socket
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
+from legation_shared.encoding import PREFIX, Buffer, decode, encode
 from legation_shared.wire.framing import announced_size, coalesced
-from legation_shared.wire.values import PREFIX, Buffer, decode, encode
 
 CHUNK_BYTES = 1 << 20
 SMALL_VALUE_BYTES = 4 << 20

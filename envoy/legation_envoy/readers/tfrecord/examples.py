@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from legation_envoy.readers.tfrecord.spans import joined, pieces, words
 from legation_protos.v1.example_pb2 import TfExample
-from legation_shared.data.descriptor import Indices
+from legation_shared.order.indices import Indices
 
 _TAGS = {"string": 0x0A, "float32": 0x12, "int64": 0x1A}
 _MAX_FEATURES = 4096

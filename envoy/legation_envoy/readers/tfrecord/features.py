@@ -13,8 +13,8 @@ from legation_envoy.readers.tfrecord.examples import BadRecord, Column, Spans, c
 from legation_envoy.readers.tfrecord.spans import joined
 from legation_shared.data.samples import Rows, stack
 from legation_shared.data.shapes import parse_shape
+from legation_shared.encoding import dtype_named
 from legation_shared.errors import ConfigError, SampleError
-from legation_shared.wire.values import dtype_named
 
 
 class Feature:

@@ -13,9 +13,9 @@ from legation_envoy.readers.tfrecord.examples import BadRecord, messages, parse_
 from legation_envoy.readers.tfrecord.features import Feature, SequenceFeature, feature_from, infer_features
 from legation_envoy.readers.tfrecord.files import RecordFiles
 from legation_envoy.readers.tfrecord.spans import pieces
-from legation_shared.data.descriptor import Indices
 from legation_shared.data.samples import Rows
 from legation_shared.errors import ConfigError, SampleError
+from legation_shared.order.indices import Indices
 
 _INFER_FROM = 256  # records, spread over the files
 _IN_STEP_FROM = 48  # records; for fewer, NumPy's calls cost more than protobuf's

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from legation_shared.data.descriptor import Indices
+from legation_shared.order.indices import Indices
 
 PADDING = 16  # bytes after the last record, so that a read of a whole word there stays inside
 _LONG_BYTES = 2048

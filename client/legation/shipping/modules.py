@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from legation.source.definitions import parsed
+from legation.shipping.definitions import parsed
 
 
 @cache

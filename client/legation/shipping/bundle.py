@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from legation.source.definitions import (
+from legation.shipping.definitions import (
     Definition,
     Namespace,
     define_class,
@@ -17,9 +17,9 @@ from legation.source.definitions import (
     texts_of,
     unwrapped,
 )
-from legation.source.freshness import check_fresh
-from legation.source.literals import literal
-from legation.source.modules import find_module, imported_by, is_own, own_files
+from legation.shipping.freshness import check_fresh
+from legation.shipping.literals import literal
+from legation.shipping.modules import find_module, imported_by, is_own, own_files
 from legation_shared.errors import SourceError
 from legation_shared.experiments.messages import MAIN_MODULE, Phase
 
@@ -36,7 +36,7 @@ class _Statement:
     uses: list[str] = field(default_factory=list)
 
 
-def gather(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], dict[Phase, str]]:
+def bundle(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], dict[Phase, str]]:
     """The source files by path, and the name of each function in the main one."""
     module, names = _Module(), {}
     for phase, function in functions.items():

@@ -10,8 +10,8 @@ from hypothesis.extra import numpy as arrays
 from support import assert_same
 
 from legation import InvalidArgument
+from legation_shared.encoding import PREFIX, decode, encode
 from legation_shared.wire.framing import Joiner, to_messages
-from legation_shared.wire.values import PREFIX, decode, encode
 
 LEAVES = st.one_of(
     st.none(),

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from legation_shared.errors import ConfigError, Unavailable
 from legation_shared.files import read_record, write_record
-from legation_shared.identity.enrolment import enrol, read_invitation
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import Principal
+from legation_shared.wire.enrolment import enrol, read_invitation
 
 log = logging.getLogger("legation")
 

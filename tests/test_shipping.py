@@ -10,9 +10,9 @@ from support import ROOT
 # Runs cells in IPython, or joined as a script, then calls `f` from the gathered files in a clean process.
 GATHER = """
 import json, legation
-from legation.source.gather import gather
+from legation.shipping.bundle import bundle
 try:
-    found = gather({"run": f})
+    found = bundle({"run": f})
 except legation.SourceError as error:
     found = str(error)
 json.dump(found, open("found.json", "w"))

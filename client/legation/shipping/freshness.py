@@ -5,7 +5,7 @@ import builtins
 from collections.abc import Iterator
 from typing import Any
 
-from legation.source.definitions import Definition, assignments
+from legation.shipping.definitions import Definition, assignments
 from legation_shared.errors import SourceError
 
 _PLAIN = (int, float, bool, str, bytes, tuple, type(None))
