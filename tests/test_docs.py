@@ -34,7 +34,8 @@ def command_at(words):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, tmp_path):
-    if code := [block for block in blocks(page, "python") if "torch" not in block or find_spec("torch")]:
+    code = blocks(page, "python")
+    if code and (find_spec("torch") or "torch" not in "".join(code)):
         (tmp_path / "page.py").write_text("\n".join(code))
         environment = {**os.environ, "OMP_NUM_THREADS": "1"}
         done = subprocess.run(

@@ -219,6 +219,8 @@ def test_run_returns_each_sites_value(fed):
 
 
 def test_a_task_may_use_dataloader_workers(fed):
+    pytest.importorskip("torch")
+
     def total(site):
         from torch.utils.data import DataLoader
 

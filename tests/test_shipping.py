@@ -112,6 +112,8 @@ def test_the_example_notebooks_run_in_a_kernel(path, tmp_path):
     import nbclient
     import nbformat
 
+    if "import torch" in path.read_text():
+        pytest.importorskip("torch")
     notebook = nbformat.read(path, 4)
     notebook.cells.append(nbformat.v4.new_code_cell("assert accuracy > 0.85, accuracy"))
     nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="python3")

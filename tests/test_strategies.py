@@ -99,5 +99,5 @@ def test_when_a_round_closes():
 
 def test_a_name_that_safetensors_reserves_is_refused():
     weights = {"__metadata__": np.zeros(1)}
-    with pytest.raises(legation.InvalidArgument, match="__metadata__.*Rename"):
-        strategies.aggregate(strategies.FedAvg(), weights, [weights], [1])
+    with pytest.raises(InvalidArgument, match="__metadata__.*Rename"):
+        s.aggregate(s.FedAvg(), weights, [weights], [1])
