@@ -1,5 +1,6 @@
 """Rounds of no-op training with TLS and checkpoints on, beside Flower without either."""
 
+import itertools
 import time
 
 import peer_flower
@@ -52,10 +53,9 @@ def growth_over_rounds():
         return megabytes(pid_of(fed, "director")) - before
 
 
-def latencies():
+def first_round():
     with federation(2) as fed:
-        first = milliseconds(lambda: fed.submit(lambda site, w: w, model(KB), 1).wait(progress=False), repeats=1)
-        return first, milliseconds(lambda: fed.run(lambda site: len(site.data)))
+        return milliseconds(lambda: fed.submit(lambda site, w: w, model(KB), 1).wait(progress=False), repeats=1)
 
 
 def rate_at_the_site():
@@ -74,7 +74,7 @@ def _name(sites, size):
 
 
 def run():
-    for *case, target in [*CASES, (2, 2 * MB, 2000, 15, 1)]:
+    for *case, target in [*CASES, (2, 2 * MB, 2000, 15, 1), (2, 20 * MB, 20_000, 4, 1)]:
         (theirs, their_peak), (ours, peak) = peer_flower.round_rate(*case), isolated(round_rate, *case)
         name = _name(*case[:2]) + f" in {case[2]:,} tensors" * (case[2] > 20)
         yield Result(name, "rounds/s", ours, "Flower", theirs, at_least=target)
@@ -83,13 +83,10 @@ def run():
             yield Result(
                 "Director's peak, 8 sites × 100 MB", "MB", isolated(round_rate, 8, 100 * MB, 20, 3)[1], at_most=peak
             )
-    for ours, theirs in STRATEGIES:
-        case = 5, 10 * MB, 20, 6
+    for (ours, theirs), case in itertools.product(STRATEGIES, [(5, 10 * MB, 20, 6), (5, 100 * MB, 20, 3)]):
         rates = isolated(round_rate, *case, ours)[0], f"Flower {theirs[0]}", peer_flower.round_rate(*case, theirs)[0]
         yield Result(f"{type(ours).__name__}, {_name(*case[:2])}", "rounds/s", *rates, at_least=1)
     yield Result("Director's growth over 2,000 small rounds", "MB", isolated(growth_over_rounds), at_most=5)
-    first, call = isolated(latencies)
-    yield Result("Submit to the end of round 1", "ms", first, at_most=2000)
-    yield Result("`fed.run` at two sites", "ms", call, at_most=2000)
+    yield Result("Submit to the end of round 1", "ms", isolated(first_round), at_most=2000)
     ours, theirs = isolated(rate_at_the_site), isolated(peer_tf_service.array_rate, *IMAGES, 64)
     yield Result("224×224×3 by 64, in a task", "samples/s", ours, "tf.data service", theirs, at_least=2)

@@ -1,7 +1,10 @@
-"""The ceiling of grpcio under mutual TLS: one ready-made message, sent again and again with Legation's options."""
+"""The ceilings of grpcio under mutual TLS, with Legation's options and ready-made messages."""
 
 import asyncio
+import itertools
 import multiprocessing
+import queue
+from contextlib import contextmanager
 from datetime import timedelta
 
 import grpc
@@ -13,7 +16,7 @@ from legation_shared.identity.principal import DIRECTOR
 from legation_shared.processes import keep_freed_memory
 from legation_shared.wire import rpc
 
-MESSAGE_BYTES = 1_200_000
+MESSAGE_BYTES = 2_000_000
 
 
 def _serve(identity, pipe):
@@ -21,9 +24,16 @@ def _serve(identity, pipe):
         while True:
             await context.write(message)
 
+    async def echo(requests, context):
+        async for request in requests:
+            await context.write(request)
+
     async def main():
         server = grpc.aio.server(options=rpc.OPTIONS)
-        handlers = {"Flood": grpc.unary_stream_rpc_method_handler(flood)}
+        handlers = {
+            "Flood": grpc.unary_stream_rpc_method_handler(flood),
+            "Echo": grpc.stream_stream_rpc_method_handler(echo),
+        }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Bare", handlers)])
         pair = identity.key.encode(), identity.certificate.encode()
         pipe.send(
@@ -37,7 +47,8 @@ def _serve(identity, pipe):
     asyncio.run(main())
 
 
-def bytes_a_second():
+@contextmanager
+def _channel():
     keep_freed_memory()
     ca = certificates.new_authority(key := certificates.new_key())
     certificate = certificates.issue(
@@ -46,4 +57,16 @@ def bytes_a_second():
     identity = Identity(*DIRECTOR, own, certificate, ca, None)
     ours, theirs = multiprocessing.Pipe()
     with background(_serve, identity, theirs), rpc.dial(identity, f"127.0.0.1:{ours.recv()}", DIRECTOR) as channel:
+        yield channel
+
+
+def bytes_a_second():
+    with _channel() as channel:
         return rate(channel.unary_stream("/Bare/Flood")(b""), MESSAGE_BYTES)
+
+
+def round_trips_a_second():
+    with _channel() as channel:
+        requests = queue.SimpleQueue()
+        replies = channel.stream_stream("/Bare/Echo")(iter(requests.get, None))
+        return rate((requests.put(bytes(784)) or next(replies) for _ in itertools.count()), 1)

@@ -6,14 +6,12 @@ import itertools
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from harness import Result, isolated, peaks, pid_of, rate
+from harness import Result, isolated, rate
 from PIL import Image
 
-import legation
 from legation import readers
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -27,6 +25,12 @@ def photo(width, height):
     coarse = Image.fromarray(RANDOM.integers(256, size=(height // 4, width // 4, 3), dtype="uint8"))
     coarse.resize((width, height)).save(file := io.BytesIO(), "JPEG", quality=88)
     return file.getvalue()
+
+
+def write_photos(folder, count):
+    for number in range(count):
+        (folder / str(number % 4)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number % 4}/{number}.jpg").write_bytes(photo(480, 360))
 
 
 def integers(below, count):
@@ -48,7 +52,6 @@ WORKLOADS = {
 
 
 def write(path, count, make):
-    sizes = []
     with open(path, "wb") as file:
         sizes = [file.write(framed(example(make()))) for _ in range(count)]
     np.savetxt(f"{path}.idx", np.c_[np.cumsum(sizes) - sizes, sizes], "%d")
@@ -112,30 +115,6 @@ def images(folder):
     return rate(iter(readers.image_folder(folder, size=224).batches(32, True, **FOREVER)), 32)
 
 
-def served(reader, params, batch):
-    """Samples a second through an envoy, and its peak private megabytes."""
-    site = {"template": f"legation.readers.{reader}", "params": params}
-    with legation.LocalFederation({"a": site}) as fed, peaks(pid_of(fed, "a"), private=True) as memory:
-        return rate(iter(fed.dataset().batches(batch, True, **FOREVER)), batch), memory[0]
-
-
-def reopening(function, path):
-    getattr(readers, function)(path)
-    start = time.perf_counter()
-    getattr(readers, function)(path)[-1]
-    return 1000 * (time.perf_counter() - start)
-
-
-def _large_files(folder):
-    block = (folder / "784 bytes and a label").read_bytes()
-    with open(folder / "large", "wb") as file:
-        file.writelines([block] * (5 * 10**9 // len(block) + 1))
-    yield "TFRecord", "tfrecord", folder / "large"
-    (folder / "large").unlink()
-    np.lib.format.open_memmap(folder / "large.npy", "w+", "uint8", (6_400_000, 784))[:] = 1
-    yield "Numpy", "numpy", folder / "large.npy"
-
-
 def run():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -149,25 +128,6 @@ def run():
             if target == 2 and importlib.util.find_spec("nvidia.dali"):
                 yield Result(f"TFRecord, {case}", "records/s", plain, "DALI", isolated(dali, path, batch, features), 2)
             yield Result(f"TFRecord, {case}, shuffled", "records/s", shuffled, "in order", plain, 0.7)
-        for number in range(640):
-            (folder / f"photos/{number % 4}").mkdir(parents=True, exist_ok=True)
-            (folder / f"photos/{number % 4}/{number}.jpg").write_bytes(photo(480, 360))
+        write_photos(folder / "photos", 640)
         peer = "DataLoader, 2 workers", isolated(dataloader, folder / "photos")
         yield Result("JPEG folder to 224×224", "images/s", isolated(images, folder / "photos"), *peer, 1)
-        through = isolated(served, "ImageFolder", {"path": folder / "photos", "size": 224}, 32)[0]
-        yield Result("JPEG folder to 224×224, through an envoy", "images/s", through, *peer)
-        np.savetxt(
-            folder / "t.csv",
-            RANDOM.random((200_000, 20)),
-            "%.5f",
-            ",",
-            header=",".join("abcdefghijklmnopqrsy"),
-            comments="",
-        )
-        through = isolated(served, "Table", {"path": folder / "t.csv", "target": "y"}, 256)[0]
-        yield Result("CSV of 20 columns, through an envoy", "rows/s", through)
-        for reader, function, path in _large_files(folder):
-            through, memory = isolated(served, reader, {"path": path}, 256)
-            yield Result(f"5 GB {reader}, shuffled, through an envoy", "samples/s", through)
-            yield Result(f"5 GB {reader}, the envoy's private memory", "MB", memory, at_most=300)
-            yield Result(f"5 GB {reader}, opening again", "ms", isolated(reopening, function, path), at_most=1000)

@@ -13,7 +13,9 @@ SUITES = {
     "experiments": "Experiments",
     "order": "Local streams",
     "readers": "Readers",
-    "variety": "Other inputs and interfaces",
+    "served": "Readers through an envoy",
+    "variety": "Other inputs",
+    "interfaces": "Other interfaces",
 }
 
 if __name__ == "__main__":

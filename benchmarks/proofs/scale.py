@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import stage
+import psutil
 from support import Service, site
 
 PER_PROCESS, STREAMS = 25, 32
@@ -31,6 +32,15 @@ def round_seconds(fed, names, rounds=12):
     return statistics.median(later - earlier for earlier, later in itertools.pairwise(clock))
 
 
+def director_seconds(fed, names, process):
+    """Its CPU time for each site and round. The difference of two runs leaves out starting the workers."""
+    marks = [sum(process.cpu_times()[:2])]
+    for rounds in (5, 65):
+        round_seconds(fed, names, rounds)
+        marks.append(sum(process.cpu_times()[:2]))
+    return (marks[2] - 2 * marks[1] + marks[0]) / 60 / len(names)
+
+
 def main(count):
     names, stop = [f"s{number:03}" for number in range(count)], threading.Event()
     with stage.cluster() as cluster:
@@ -48,6 +58,7 @@ def main(count):
         fed = cluster.federation()
         fed.wait_for_sites(count, timeout=300)
         small, large = (round_seconds(fed, names[:sites], 40) for sites in (count // 4, count))
+        costs = [director_seconds(fed, names[:sites], psutil.Process(director.pid)) for sites in (count // 4, count)]
 
         def consume(number):
             dataset, epochs = fed.dataset(sites=names[number % count :: STREAMS]), 0
@@ -65,6 +76,7 @@ def main(count):
                 stop.set()
         samples, left = sum(stream.result() for stream in streams), director.log.count("has left")
     print(f"{count} sites, {STREAMS} streams, {samples:,} samples; a round beside them takes {loaded * 1000:.0f} ms")
+    print(f"The director's CPU time for each site and round: {costs[0] * 1e6:.0f} µs, then {costs[1] * 1e6:.0f} µs")
     growth = large / small / (count / (count // 4))
     line = f"Rounds: {small * 1e3:.0f} ms at {count // 4} sites, {large * 1e3:.0f} ms at {count}, {growth:.2f}× linear"
     return stage.report(f"{left} false offline marks", not left) & stage.report(line, growth <= 1.25 or count < 100)
