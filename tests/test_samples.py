@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from support import assert_same
 
 import legation
+from legation_shared.data.batching import Batcher
+from legation_shared.data.samples import stack
 
 
 @given(
@@ -40,3 +42,9 @@ def test_lookups_check_every_index():
     for indices, error in (([0, 5], IndexError), ([0, -6], IndexError), ([2**70], IndexError), ([0, True], ValueError)):
         with pytest.raises(error, match="ndex"):
             dataset[indices]
+
+
+def test_a_block_that_is_one_batch_is_not_copied_again():
+    rows = stack([np.zeros(3, "f4"), np.ones(3, "f4")])
+    [batch] = Batcher(2, frozenset()).cut(rows, np.arange(2))
+    assert batch is rows

@@ -1,8 +1,11 @@
 """Temporary folders, which can hold samples, do not pile up after crashes."""
 
 import os
+import subprocess
+import sys
 import tempfile
 
+import pytest
 from support import site, until
 
 from legation_shared.scratch import Scratch
@@ -29,13 +32,26 @@ def test_a_killed_envoys_folders_go_with_the_next_start(cluster):
         cluster.close()
 
 
-def test_a_folder_in_use_and_a_links_target_are_left_alone(tmp_path, monkeypatch):
+def test_a_folder_in_use_a_users_copy_and_a_links_target_are_left_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     (tmp_path / "data").mkdir()
     (tmp_path / "data/scan").touch()
     first = Scratch()
-    first.path.with_name(f"{first.path.name}-link").symlink_to(tmp_path / "data")
+    first.path.with_name(f"{first.path.name[:-8]}linklink").symlink_to(tmp_path / "data")
+    (kept := first.path.with_name(f"{first.path.name}-copy")).mkdir()
     Scratch().close()
-    assert first.path.stat().st_mode & 0o777 == 0o700 and (tmp_path / "data/scan").exists()
+    assert first.path.stat().st_mode & 0o777 == 0o700 and (tmp_path / "data/scan").exists() and kept.exists()
     first.close()
     assert not first.path.exists()
+
+
+@pytest.mark.parametrize("length", [43, 44, 45, 49, 120])
+def test_a_worker_can_use_multiprocessing_however_long_the_temporary_path(length, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        os.mkdir(parent := f"{name}/".ljust(length, "x"))
+        monkeypatch.setattr(tempfile, "tempdir", parent)
+        folder = Scratch(for_sockets=True)
+        program = "from multiprocessing.connection import Listener; print(Listener().address)"
+        address = subprocess.check_output([sys.executable, "-c", program], env={"TMPDIR": str(folder.path)})
+        assert len(address.strip()) <= 103  # the limit on macOS
+        folder.close()

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from tqdm import tqdm
 
@@ -14,6 +14,7 @@ from legation.connection import Connection
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_shared.errors import ExperimentFailed, InvalidArgument, Timeout, Unavailable
+from legation_shared.experiments.messages import Outcome
 from legation_shared.experiments.tensors import unpack
 from legation_shared.experiments.weights import Layout, Weights
 from legation_shared.files import replacing
@@ -140,7 +141,7 @@ class Experiment(Tabular):
                     news = _news(found)
                     bar.set_postfix_str(news, refresh=False)
                     bar.update(found.round - bar.n)
-                    if found.status in ("finished", "failed", "cancelled"):
+                    if found.status in get_args(Outcome):
                         break
                 bar.set_postfix_str(news, refresh=False)
                 bar.update(0)

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import time
-import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -16,7 +15,7 @@ import yaml
 from legation.federation import Federation
 from legation_shared.errors import ConfigError, InvalidArgument, Timeout, Unavailable
 from legation_shared.identity.principal import check_name
-from legation_shared.processes import exit_cause
+from legation_shared.processes import exit_cause, finalizer
 from legation_shared.scratch import Scratch
 
 SiteConfig = str | os.PathLike[str] | Mapping[str, Any]
@@ -38,7 +37,7 @@ class LocalFederation(Federation):
             raise InvalidArgument(f'Found a {type(sites).__name__}; expected a dict such as {{"a": "a.yaml"}}.')
         self.home = (home := Scratch()).path
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._stop = weakref.finalize(self, _stop, self._processes, home, os.getpid())
+        self._stop = finalizer(self, _stop, self._processes, home)
         try:
             self._start("the director", "director", "start", "--listen", "127.0.0.1:0")
             for name, config in sites.items():
@@ -100,9 +99,7 @@ class LocalFederation(Federation):
         self._stop()
 
 
-def _stop(processes: dict[str, "subprocess.Popen[bytes]"], home: Scratch, owner: int) -> None:
-    if os.getpid() != owner:
-        return
+def _stop(processes: dict[str, "subprocess.Popen[bytes]"], home: Scratch) -> None:
     for process in processes.values():
         process.terminate()
     deadline = time.monotonic() + 3

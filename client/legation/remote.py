@@ -1,9 +1,7 @@
 """One dataset at one site, read over gRPC."""
 
-import os
 import queue
 import socket
-import weakref
 from collections import deque
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
@@ -20,6 +18,7 @@ from legation_shared.encoding import decode
 from legation_shared.errors import InvalidArgument, LegationError, Unavailable
 from legation_shared.identity.home import Home
 from legation_shared.order.indices import Indices
+from legation_shared.processes import finalizer
 from legation_shared.streams.sites import decode_part, encode_error, encode_part
 from legation_shared.streams.socket_link import SocketLink
 from legation_shared.streams.source import Block, Reader
@@ -96,15 +95,14 @@ class _Call:
         self.channel, self.joiner = channel, framing.Joiner()
         self.requests: queue.SimpleQueue[pb.ReadRequest | None] = queue.SimpleQueue()
         self.replies = rpc.start_call(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
-        self.close = weakref.finalize(self, _Call._end, self.requests, self.replies, os.getpid())
+        self.close = finalizer(self, _Call._end, self.requests, self.replies)
         forking.guard(self)
         forking.guard(self.replies)
 
     @staticmethod
-    def _end(requests: "queue.SimpleQueue[Any]", replies: Any, owner: int) -> None:
-        if os.getpid() == owner:
-            replies.cancel()
-            requests.put(None)
+    def _end(requests: "queue.SimpleQueue[Any]", replies: Any) -> None:
+        replies.cancel()
+        requests.put(None)
 
 
 class _GrpcLink:

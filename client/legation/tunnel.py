@@ -1,9 +1,7 @@
 """A private socket that leads, through the director, to a site that opens no port."""
 
-import os
 import socket
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,6 +10,7 @@ import grpc
 
 from legation import forking
 from legation_shared.errors import LegationError
+from legation_shared.processes import finalizer
 from legation_shared.scratch import Scratch
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import RELAY_SERVICE
@@ -28,7 +27,7 @@ class Tunnel:
         folder = Scratch(for_sockets=True)
         self.address = f"unix:{folder.path}/tunnel"
         self._listener = socket.create_server(f"{folder.path}/tunnel", family=socket.AF_UNIX)
-        self.close = weakref.finalize(self, _close, self._listener, folder, os.getpid())
+        self.close = finalizer(self, _close, self._listener, folder)
         threading.Thread(target=self._accept, name="legation-tunnel", daemon=True).start()
 
     def _accept(self) -> None:
@@ -57,8 +56,7 @@ class Tunnel:
                 inner.shutdown(socket.SHUT_RDWR)
 
 
-def _close(listener: socket.socket, folder: Scratch, owner: int) -> None:
-    if os.getpid() == owner:
-        with listener, suppress(OSError):
-            listener.shutdown(socket.SHUT_RDWR)
-        folder.close()
+def _close(listener: socket.socket, folder: Scratch) -> None:
+    with listener, suppress(OSError):
+        listener.shutdown(socket.SHUT_RDWR)
+    folder.close()

@@ -9,6 +9,7 @@ from legation_shared.errors import ConfigError
 from legation_shared.files import check_version
 
 SCHEMA_VERSION = 1
+_BUSY_SECONDS = 30
 _SCHEMA = """
 CREATE TABLE keys (
     id TEXT PRIMARY KEY, role TEXT NOT NULL, name TEXT NOT NULL,
@@ -36,7 +37,8 @@ class _Database(sqlite3.Connection):
     _writing = threading.Lock()
 
     def __enter__(self) -> Self:
-        self._writing.acquire()
+        if not self._writing.acquire(timeout=_BUSY_SECONDS):
+            raise sqlite3.OperationalError(f"another write has taken over {_BUSY_SECONDS} seconds; check the disk")
         return self
 
     def __exit__(self, *error: Any) -> Literal[False]:

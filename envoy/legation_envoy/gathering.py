@@ -12,11 +12,12 @@ from legation_shared.encoding import Buffer
 from legation_shared.errors import DataChanged, InvalidArgument, SampleError
 from legation_shared.order.indices import Indices, check_range
 from legation_shared.streams.sites import MAX_INDICES, encode_error
+from legation_shared.streams.source import BLOCK_BYTES
 from legation_shared.wire.server import public_error
 
 log = logging.getLogger("legation")
 
-PART_BYTES = 2_500_000  # a little over the consumer's block, and under one message
+PART_BYTES = BLOCK_BYTES * 6 // 5  # with room for a poor estimate, a block goes as one part and one message
 PART_SECONDS = 0.2  # the longest that one stream keeps a loader from the others
 _WORTH_SHARING_SECONDS = 0.005
 

@@ -1,4 +1,4 @@
-"""Runs a shard's methods off the event loop: on one thread, in `workers` processes, or on a Dask cluster."""
+"""Runs a shard's methods without blocking the event loop: on a thread, in `workers` processes, or with Dask."""
 
 import asyncio
 import logging
@@ -33,11 +33,11 @@ class Loader(Protocol):
 
 
 class ThreadLoader:
-    def __init__(self, recipe: Recipe) -> None:
-        self.shard = Shard(recipe)
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.shard, method)(*arguments)
+        return getattr(self._shard, method)(*arguments)
 
     def close(self) -> None:
         pass
@@ -87,11 +87,15 @@ class ProcessLoader:
 class LoaderPool:
     def __init__(self, recipe: Recipe, config: ShardConfig) -> None:
         self._loaders: list[Loader]
+        self._own_shard: Shard | None = None
         if config.dask:
             cluster = DaskLoader(recipe, config.dask)
             self._loaders = [cluster] * (config.workers or 2 * cluster.workers)  # two calls each hide the round trips
+        elif config.workers:
+            self._loaders = [ProcessLoader(recipe) for _ in range(config.workers)]
         else:
-            self._loaders = [ProcessLoader(recipe) for _ in range(config.workers)] or [ThreadLoader(recipe)]
+            self._own_shard = Shard(recipe)
+            self._loaders = [ThreadLoader(self._own_shard)]
         self.size = len(self._loaders)
         self._threads = ThreadPoolExecutor(self.size, "legation-loader")
         self._unfinished: set[Future[Any]] = set()
@@ -110,8 +114,8 @@ class LoaderPool:
 
     async def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> tuple[list[Buffer], float]:
         """Encoded rows, and the seconds that a loader spent on them."""
-        loader, arguments = self._loaders[0], (fingerprints, name, indices)
-        if isinstance(loader, ThreadLoader) and not self._unfinished and loader.shard.is_in_memory(name):
+        arguments = fingerprints, name, indices
+        if self._own_shard and not self._unfinished and self._own_shard.is_in_memory(fingerprints, name):
             return self._call("read", arguments)  # this cannot block, and costs less than waking a thread
         return await self._timed("read", arguments)
 

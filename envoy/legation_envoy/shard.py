@@ -1,4 +1,4 @@
-"""A loaded descriptor and its datasets. All of a site's own code is called from here, on one thread."""
+"""A loaded descriptor and its datasets. All of a site's own code is called from here, one call at a time."""
 
 import gc
 import os
@@ -146,9 +146,9 @@ class Shard:
                     "restart the envoy. If the descriptor shuffles or lists files, seed it or sort them."
                 )
 
-    def is_in_memory(self, name: str) -> bool:
+    def is_in_memory(self, fingerprints: dict[str, str], name: str) -> bool:
         """Whether `read` would run none of the site's code and touch no file, so that any thread may call it."""
-        return name in self._readers and self._readers[name].in_memory
+        return fingerprints.keys() <= self._readers.keys() and self._readers[name].in_memory
 
     def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> list[Buffer]:
         self.verify(fingerprints)

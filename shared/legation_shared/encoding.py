@@ -23,7 +23,7 @@ from legation_shared.errors import InvalidArgument
 Buffer = bytes | memoryview
 PREFIX = struct.Struct("<QQ")
 MAX_NESTING = 48
-_JOINED_BYTES = 16 << 10
+JOINED_BYTES = 16 << 10  # smaller items cost less joined than handled one by one
 _PLAIN = {str, int, float, bool, type(None)}
 
 
@@ -81,8 +81,8 @@ def _pack(value: Any, buffers: list[Buffer], depth: int) -> Any:
 def _joined(items: list[Any], kinds: set[type]) -> Any:
     """Many small items cost less as one. None if they are large, or differ in more than length."""
     if kinds == {bytes}:
-        return b"".join(items) if len(items[0]) < _JOINED_BYTES else None
-    if kinds != {np.ndarray} or items[0].nbytes >= _JOINED_BYTES:
+        return b"".join(items) if len(items[0]) < JOINED_BYTES else None
+    if kinds != {np.ndarray} or items[0].nbytes >= JOINED_BYTES:
         return None
     try:
         return np.concatenate(items, dtype=items[0].dtype, casting="no")

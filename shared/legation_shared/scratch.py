@@ -5,12 +5,14 @@ import os
 import shutil
 import socket
 import tempfile
-import weakref
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
-_LONGEST_PARENT = 50  # the path of a Unix socket may have about 100 bytes
+from legation_shared.processes import finalizer
+
+# A Unix socket's path may have 103 bytes. The folder takes 27, and multiprocessing's sockets in it 32 more.
+_LONGEST_PARENT = 44
 
 
 class Scratch:
@@ -25,13 +27,13 @@ class Scratch:
         parent = "/tmp" if for_sockets and len(os.fsencode(parent)) > _LONGEST_PARENT else parent
         # On a shared disk, another machine's locks may not be seen here.
         prefix = f"legation-{zlib.crc32(f'{socket.gethostname()} {os.getuid()}'.encode()):08x}-"
-        for other in Path(parent).glob(f"{prefix}*"):
+        for other in Path(parent).glob(prefix + "?" * 8):
             with suppress(OSError):
-                _remove(other, _lock(other), os.getpid())
+                _remove(other, _lock(other))
         draft = Path(tempfile.mkdtemp(prefix=f".{prefix}", dir=parent))  # unseen until it is locked
         lock = _lock(draft)
         self.path = draft.rename(draft.with_name(draft.name[1:]))
-        self.close = weakref.finalize(self, _remove, self.path, lock, os.getpid())
+        self.close = finalizer(self, _remove, self.path, lock)
 
 
 def _lock(folder: Path) -> int:
@@ -44,7 +46,6 @@ def _lock(folder: Path) -> int:
     return descriptor
 
 
-def _remove(folder: Path, lock: int, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must leave it be
-        shutil.rmtree(folder, ignore_errors=True)
+def _remove(folder: Path, lock: int) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
     os.close(lock)

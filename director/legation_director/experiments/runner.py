@@ -16,7 +16,7 @@ from legation_director.experiments.rounds import Failure, Progress, Row, Tally, 
 from legation_director.experiments.store import Record, Store
 from legation_director.experiments.strategies import build_strategy
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.messages import Job, Phase, Reply
+from legation_shared.experiments.messages import Job, Outcome, Phase, Reply
 from legation_shared.experiments.weights import Layout
 from legation_shared.monitoring import meters
 from legation_shared.waiting import Changes
@@ -39,7 +39,7 @@ class Stage:
 
 
 class _Halt(Exception):
-    def __init__(self, outcome: str, failure: Failure | None = None) -> None:
+    def __init__(self, outcome: Outcome, failure: Failure | None = None) -> None:
         self.outcome, self.failure = outcome, failure
 
 

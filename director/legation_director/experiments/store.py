@@ -18,7 +18,7 @@ from legation_director.database import open_database
 from legation_director.experiments.blobs import Blob, FileBlob
 from legation_director.experiments.rounds import Failure, Plan, Progress, Row
 from legation_shared.encoding import decode, encode
-from legation_shared.experiments.messages import Job
+from legation_shared.experiments.messages import Job, Outcome
 from legation_shared.experiments.parsing import parse, parse_job
 from legation_shared.experiments.weights import Entry
 from legation_shared.files import private_folder, replacing, sync_folder
@@ -35,7 +35,7 @@ class Record:
     plan: Plan
     folder: Path
     progress: Progress
-    outcome: str | None = None
+    outcome: Outcome | None = None
     failure: Failure | None = None
 
     def weights_file(self, number: int) -> Path:
@@ -134,7 +134,7 @@ class Store:
         paths = [record.weights_file(n) for n in stale if not progress.keeps(record.plan, n)]
         self._thread.submit(_delete, [*paths, record.slots_file(before.round)])
 
-    async def end(self, record: Record, outcome: str, failure: Failure | None) -> None:
+    async def end(self, record: Record, outcome: Outcome, failure: Failure | None) -> None:
         values = outcome, failure and json.dumps([failure.text, failure.private]), record.id
         statement = "UPDATE experiments SET outcome = ?, failure = ? WHERE id = ?", values
         try:

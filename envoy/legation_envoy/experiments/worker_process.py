@@ -26,7 +26,7 @@ from legation_shared.order.permutation import derive_seed
 from legation_shared.processes import exit_now
 from legation_shared.wire import framing
 
-Outcome = tuple[Reply, bytes, Iterable[Buffer]]  # with the new site.state and the content
+Answer = tuple[Reply, bytes, Iterable[Buffer]]  # with the new site.state and the content
 
 
 class Tasks:
@@ -46,7 +46,7 @@ class Tasks:
             return self._raised(error)
         return Reply("ready")
 
-    def run(self, task: Task, state: bytes, data: memoryview) -> Outcome:
+    def run(self, task: Task, state: bytes, data: memoryview) -> Answer:
         job, site = self._job, self._site
         site.round, site.seed = task.round, derive_seed(job.seed, site.name, task.round) % 2**32
         site._default = job.datasets[task.phase]
@@ -60,13 +60,13 @@ class Tasks:
         except BaseException as error:
             return self._raised(error), b"", ()
         try:
-            return self._outcome(task, result, size)
+            return self._answer(task, result, size)
         except InvalidArgument as error:
             return Reply("failed", text=str(error)), b"", ()
         except Exception as error:
             return self._raised(error), b"", ()
 
-    def _outcome(self, task: Task, result: Any, examples: int) -> Outcome:
+    def _answer(self, task: Task, result: Any, examples: int) -> Answer:
         try:
             state = b"".join(pack(self._site.state)) if self._site.state else b""
         except LegationError as error:
@@ -105,15 +105,15 @@ def _serve(envoy: socket.socket) -> None:
     tasks = Tasks(job, Site(name, device, str(folder / "data")), folder / "code")
     process, held = os.getpid(), framing.blank(0)
     with guaranteed_determinism() if job.deterministic else nullcontext():
-        outcome: Outcome = tasks.load(), b"", ()
+        answer: Answer = tasks.load(), b"", ()
         while os.getpid() == process:  # a child that the task forked must not answer too
-            framing.send(envoy, itertools.chain(encode((vars(outcome[0]), outcome[1])), outcome[2]))
-            del outcome
+            framing.send(envoy, itertools.chain(encode((vars(answer[0]), answer[1])), answer[2]))
+            del answer
             fields, state = decode(framing.receive(envoy))
             task = Task(**fields)
             data = held if task.reuse else framing.fill(envoy, framing.blank(task.size))
             held = np.array(data).data if task.phase == "validate" else framing.blank(0)
-            outcome = tasks.run(task, state, data)
+            answer = tasks.run(task, state, data)
             del data
 
 

@@ -22,6 +22,7 @@ MAX_TEXT = 64 << 10
 ROW_KEYS = ("round", "phase", "site")
 
 Phase = Literal["train", "validate", "run"]
+Outcome = Literal["finished", "failed", "cancelled"]
 
 
 @dataclass(frozen=True)

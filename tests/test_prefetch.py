@@ -1,0 +1,48 @@
+"""How much a stream asks of its sites, at once and ahead."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import legation
+from legation_shared.streams.prefetch import AHEAD_BYTES
+from legation_shared.streams.sites import SitesSource
+from legation_shared.streams.source import BLOCK_BYTES, Block
+
+SAMPLE_BYTES = 1000
+
+
+class Site:
+    """An endpoint and its reader in one, which records what it is asked."""
+
+    site, dataset = "a", "train"
+    survey = SimpleNamespace(length=20_000, free_fields=(), non_deterministic=False)
+
+    def __init__(self):
+        self.owed, self.largest = [], 0
+
+    def connect(self):
+        return self
+
+    def request(self, indices):
+        self.owed.append(len(indices))
+        self.largest = max(self.largest, len(indices) * SAMPLE_BYTES)
+
+    def receive(self):
+        count = self.owed.pop(0)
+        return Block(np.zeros((count, SAMPLE_BYTES), "u1"), count, count * SAMPLE_BYTES, 0)
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize("count", [1, 2, 10])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_requests_stay_within_their_bounds(count, shuffle):
+    sites, ahead = [Site() for _ in range(count)], 0
+    for _ in legation.Dataset._over(SitesSource(sites)).batches(50, shuffle, seed=0):
+        ahead = max(ahead, sum(sum(site.owed) for site in sites) * SAMPLE_BYTES)
+    assert AHEAD_BYTES / 2 < ahead <= AHEAD_BYTES * 1.25
+    # In order, a request meets one site, or two at a border. Shuffled, each site has its share.
+    assert max(site.largest for site in sites) <= BLOCK_BYTES * (1.1 if shuffle or count == 1 else 2)
