@@ -69,6 +69,12 @@ def isolated(function: Callable, *arguments: object) -> object:
         return pool.submit(function, *arguments).result()
 
 
+def in_turns(*calls: tuple) -> list:
+    """The better of two results of each `(function, *arguments)`. Taking turns evens out the machine's slow spells."""
+    turns = [[isolated(*call) for call in calls] for _ in range(2)]
+    return list(map(max, *turns))
+
+
 @contextmanager
 def background(function: Callable, *arguments: object) -> Iterator[multiprocessing.Process]:
     process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)

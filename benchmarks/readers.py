@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import Result, isolated, rate
+from harness import Result, in_turns, rate
 from PIL import Image
 
 from legation import readers
@@ -121,13 +121,14 @@ def run():
         os.environ["LEGATION_HOME"] = str(folder / "home")
         for case, (count, batch, target, make) in WORKLOADS.items():
             features = write(path := str(folder / case), count, make)
-            plain, shuffled = (isolated(ours, path, batch, shuffle) for shuffle in (False, True))
-            yield Result(
-                f"TFRecord, {case}", "records/s", plain, "tf.data", isolated(tf_data, path, batch, features), target
-            )
+            peers = {"tf.data": tf_data}
             if target == 2 and importlib.util.find_spec("nvidia.dali"):
-                yield Result(f"TFRecord, {case}", "records/s", plain, "DALI", isolated(dali, path, batch, features), 2)
+                peers["DALI"] = dali
+            calls = [(peer, path, batch, features) for peer in peers.values()]
+            plain, shuffled, *theirs = in_turns((ours, path, batch, False), (ours, path, batch, True), *calls)
+            for peer in zip(peers, theirs, strict=True):
+                yield Result(f"TFRecord, {case}", "records/s", plain, *peer, target)
             yield Result(f"TFRecord, {case}, shuffled", "records/s", shuffled, "in order", plain, 0.7)
         write_photos(folder / "photos", 640)
-        peer = "DataLoader, 2 workers", isolated(dataloader, folder / "photos")
-        yield Result("JPEG folder to 224×224", "images/s", isolated(images, folder / "photos"), *peer, 1)
+        decoded, peer = in_turns((images, folder / "photos"), (dataloader, folder / "photos"))
+        yield Result("JPEG folder to 224×224", "images/s", decoded, "DataLoader, 2 workers", peer, 1)

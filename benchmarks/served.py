@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import peer_tf_service
-from harness import Result, isolated, peaks, pid_of, rate
+from harness import Result, in_turns, isolated, peaks, pid_of, rate
 from readers import FOREVER, RANDOM, WORKLOADS, dataloader, write, write_photos
 from streaming import PEER
 
@@ -83,10 +83,10 @@ def run():
         os.environ["LEGATION_HOME"] = str(folder / "home")
         for scale in (1, 10):
             for case, ours, theirs in _cases(folder / str(scale), scale):
-                through = isolated(served, *ours)[0]
-                yield Result(case, "samples/s", through, PEER, isolated(*theirs), at_least=1)
-                if ours[0] == "ImageFolder":
-                    baseline = isolated(dataloader, ours[1]["path"])
+                local = [(dataloader, ours[1]["path"])] if ours[0] == "ImageFolder" else []
+                (through, _), peer, *baselines = in_turns((served, *ours), theirs, *local)
+                yield Result(case, "samples/s", through, PEER, peer, at_least=1)
+                for baseline in baselines:
                     yield Result(case, "samples/s", through, "local DataLoader, 2 workers", baseline)
         for reader, function, path in _large_files(folder):
             through, memory = isolated(served, reader, {"path": path}, 256)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import peer_tf_service
-from harness import Result, isolated
+from harness import Result, in_turns
 from shards import array_sites, unusual
 from streaming import MNIST, PEER, stream_rate
 
@@ -39,7 +39,7 @@ def unequal_sites(largest):
 
 
 def _beside_arrays(name, sites, count, batch):
-    ours, theirs = isolated(stream_rate, sites, batch), isolated(peer_tf_service.array_rate, *MNIST[:2], count, batch)
+    ours, theirs = in_turns((stream_rate, sites, batch), (peer_tf_service.array_rate, *MNIST[:2], count, batch))
     return Result(name, "samples/s", ours, PEER, theirs, at_least=1)
 
 
@@ -50,8 +50,8 @@ def run():
     for name, (kind, usual, batch) in KINDS.items():
         for count in (usual, usual * 10):
             site = {"a": {"template": "shards.Unusual", "params": {"kind": kind, "count": count}}}
-            rates = isolated(stream_rate, site, batch), PEER, isolated(their_unusual, kind, count, batch)
-            yield Result(f"{name}, of {count:,}", "samples/s", *rates, at_least=1)
+            ours, theirs = in_turns((stream_rate, site, batch), (their_unusual, kind, count, batch))
+            yield Result(f"{name}, of {count:,}", "samples/s", ours, PEER, theirs, at_least=1)
     for largest in (30_000, 300_000):
         name = f"10 sites of {largest >> 9} to {largest:,} samples, 28×28 uint8, batch 256"
         yield _beside_arrays(name, unequal_sites(largest), 2 * largest, 256)

@@ -1,5 +1,7 @@
 """Tables, arrays and image folders, and sites that must agree on them."""
 
+import multiprocessing
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -235,3 +237,17 @@ def test_a_dataset_that_reuses_its_buffer():
     for mistake in ("data.csv", (np.zeros(5), np.zeros(5))):
         with pytest.raises(legation.InvalidArgument, match="ArrayDataset"):
             legation.Dataset(mistake)
+
+
+def test_images_decode_in_order_and_again_after_a_fork(tmp_path):
+    for number in range(37):
+        save(tmp_path / f"{number:02}.png", Image.fromarray(np.full((2, 2), number, "uint8")))
+    dataset = readers.image_folder(tmp_path, mode="L")
+
+    def check():
+        assert [image[0, 0] for image in dataset[:]] == list(range(37))
+
+    check()
+    (child := multiprocessing.get_context("fork").Process(target=check, daemon=True)).start()
+    child.join(30)
+    assert child.exitcode == 0

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
@@ -94,9 +95,16 @@ def mask_array(picture: Any, size: Size, threshold: int | None) -> Any:
 def on_all_cores(decode: Callable[[T], Any], items: Sequence[T]) -> list[Any]:
     """Pillow decodes and resizes without holding the GIL."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, 8, len(items) // 2)
-    if threads < 2:
+    threads = min(cores, 8)
+    if threads < 2 or len(items) < 4:
         return list(map(decode, items))
-    runs = [items[len(items) * at // threads : len(items) * (at + 1) // threads] for at in range(threads)]
-    with ThreadPoolExecutor(threads) as pool:
-        return [result for run in pool.map(lambda run: list(map(decode, run)), runs) for result in run]
+    step = -(-len(items) // (8 * threads))  # short runs, so that no thread waits long for the last
+    runs = (items[at : at + step] for at in range(0, len(items), step))
+    decoded = _pool(os.getpid(), threads).map(lambda run: list(map(decode, run)), runs)
+    return [result for run in decoded for result in run]
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """One for each process, as a forked child inherits no threads."""
+    return ThreadPoolExecutor(threads, "legation-decoder")
