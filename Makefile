@@ -5,7 +5,7 @@ PROTOS := $(wildcard protos/legation_protos/v1/*.proto)
 STUBS ?= protos
 OTHER_PYTHON ?= python3.13
 FLOORS := $(shell sed -nE 's/^ +"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pyproject.toml)
-PROOFS ?= faults.py distance.py scale.py soak.py
+PROOFS ?= faults.py distance.py soak.py scale.py
 
 .PHONY: demo test test-bounds lint protos check-protos bench proofs short-proofs
 
