@@ -1,11 +1,8 @@
-"""The other ways in: `map`, DataLoader, `ds[i]`, `fed.run` and the commands, each also at ten times the size."""
+"""The other ways in: `map`, DataLoader, `ds[i]` and `fed.run`, each also at ten times the size."""
 
 import itertools
-import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import peer_bare_grpc
@@ -15,16 +12,6 @@ from shards import Plain, array_sites, arrays
 from streaming import MNIST
 
 import legation
-
-COMMANDS = (
-    "shards",
-    "experiments list",
-    "doctor",
-    "audit",
-    "invite user a -o DIR",
-    "envoy review",
-    "envoy init DIR",
-)
 
 
 def scaled(sample):
@@ -72,26 +59,8 @@ def calls(sites):
 
     with federation(sites) as fed:
         took = milliseconds(lambda: fed.run(lambda site: len(site.data)))
-    return Result(f"`fed.run` at {sites} sites", "ms", took, "Pythons that import NumPy", milliseconds(start_pythons))
-
-
-def commands(sites, lines):
-    with federation(sites) as fed, tempfile.TemporaryDirectory() as folder:
-        environment = {**os.environ, "LEGATION_HOME": str(fed.home), "FLWR_HOME": folder}
-        numbers = itertools.count()
-
-        def call(line):
-            program, *words = line.replace("DIR", f"{folder}/{next(numbers)}").split()
-            command = [Path(sys.executable).with_name(program), *words]
-            subprocess.run(command, env=environment, capture_output=True, check=True)
-
-        peer = "Flower's `flwr --help`", milliseconds(lambda: call("flwr --help"))
-        for line in lines:
-            name, took = f"`legation {line}`", milliseconds(lambda line=line: call(f"legation {line}"))
-            if line == "demo":
-                yield Result(name, "ms", took, at_most=15_000)
-            else:
-                yield Result(name + f", {sites} sites" * (sites > 1), "ms", took, *peer, at_least=1)
+    baseline = "Pythons that import NumPy", milliseconds(start_pythons)
+    return Result(f"`fed.run` at {sites} sites", "ms", took, *baseline, at_most=2000 if sites == 2 else None)
 
 
 def run():
@@ -99,7 +68,3 @@ def run():
         yield from isolated(datasets, count)
     for sites in (2, 20):
         yield isolated(calls, sites)
-    yield from commands(1, (*COMMANDS, "demo"))
-    yield from commands(10, ("shards", "doctor"))
-    took = milliseconds(lambda: federation(1).close(), 3)
-    yield Result("`director start` and `envoy start`, until online, then stopping", "ms", took)

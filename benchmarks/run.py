@@ -16,6 +16,7 @@ SUITES = {
     "served": "Readers through an envoy",
     "variety": "Other inputs",
     "interfaces": "Other interfaces",
+    "commands": "Commands",
 }
 
 if __name__ == "__main__":
