@@ -154,3 +154,17 @@ class Borrowing:
                 time.sleep(0.01)
             self.x *= -1
         return legation.ArrayDataset(self.x)
+
+
+class Augmenting:
+    """Adds noise from the global generators to each sample. From index `relabel` on, labels are one higher."""
+
+    def __init__(self, size=100, start=0, relabel=None):
+        self.size, self.start, self.relabel = size, start, size if relabel is None else relabel
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        noise = np.random.normal(size=4) + random.random()
+        return noise.astype("float32"), self.start + index + (index >= self.relabel)

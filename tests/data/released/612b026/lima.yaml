@@ -1,0 +1,9 @@
+access:
+  run:
+  - '*'
+  stream:
+  - '*'
+params:
+  start: 100
+template: descriptors.Augmenting
+workers: 0

@@ -1,0 +1,6 @@
+access:
+  stream:
+  - alice
+params: {}
+template: descriptors.Counting
+workers: 0
