@@ -12,15 +12,19 @@ from legation.cli.common import say, site_folder
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def audit(name: str | None, as_json: bool) -> None:
     """Print the audit log of a site or the director in this home."""
-    from legation_shared.audit import Audit
+    from legation_shared.audit import DAMAGED, LOST, Audit
     from legation_shared.identity.home import Home
     from legation_shared.text import printable
 
     home = Home()
     log = Audit(home.director if name is None and home.director.exists() else site_folder(name))
-    for entry in log.entries() if log.path.exists() else ():
+    gaps = 0
+    for entry in log.entries():
+        gaps += entry["event"] in (DAMAGED, LOST)
         facts = " ".join(f"{key}={value}" for key, value in entry.items() if key not in ("time", "event"))
         click.echo(json.dumps(entry) if as_json else printable(f"{entry['time']} {entry['event']} {facts}"))
+    if gaps:
+        raise click.ClickException(f"{log.path} is damaged in {gaps} place(s), marked above. A backup may have them.")
 
 
 @click.command()
