@@ -104,6 +104,6 @@ if __name__ == "__main__":
     elif sys.argv[1:2] == ["--inside"]:
         sys.exit(not main(float(sys.argv[2]) if sys.argv[2:] else 10))
     elif not can_make_hosts() or not os.path.exists("/dev/net/tun"):
-        print("Skipped: making network namespaces or tun devices is not permitted here.")
+        stage.skip("making network namespaces or tun devices is not permitted here.")
     else:
         os.execvp("unshare", ["unshare", "--net", sys.executable, __file__, "--inside", *sys.argv[1:]])

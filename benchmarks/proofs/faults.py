@@ -109,6 +109,6 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--inside"]:
         sys.exit(not main(*map(int, [*sys.argv[2:], *["200", "0"][len(sys.argv) - 2 :]])))
     if not can_make_hosts():
-        print("Skipped: making network namespaces is not permitted here.")
-    else:  # this process is the researcher's host
-        os.execvp("unshare", ["unshare", "--net", sys.executable, __file__, "--inside", *sys.argv[1:]])
+        stage.skip("making network namespaces is not permitted here.")
+    # This process is the researcher's host.
+    os.execvp("unshare", ["unshare", "--net", sys.executable, __file__, "--inside", *sys.argv[1:]])

@@ -34,11 +34,13 @@ def round_seconds(fed, names, rounds=12):
 
 def director_seconds(fed, names, process):
     """Its CPU time for each site and round. The difference of two runs leaves out starting the workers."""
-    marks = [sum(process.cpu_times()[:2])]
-    for rounds in (5, 65):
+    spent = []
+    extra_rounds = 8000 // len(names)
+    for rounds in (5, 5 + extra_rounds):
+        before = sum(process.cpu_times()[:2])
         round_seconds(fed, names, rounds)
-        marks.append(sum(process.cpu_times()[:2]))
-    return (marks[2] - 2 * marks[1] + marks[0]) / 60 / len(names)
+        spent.append(sum(process.cpu_times()[:2]) - before)
+    return (spent[1] - spent[0]) / extra_rounds / len(names)
 
 
 def main(count):
@@ -76,10 +78,10 @@ def main(count):
                 stop.set()
         samples, left = sum(stream.result() for stream in streams), director.log.count("has left")
     print(f"{count} sites, {STREAMS} streams, {samples:,} samples; a round beside them takes {loaded * 1000:.0f} ms")
-    print(f"The director's CPU time for each site and round: {costs[0] * 1e6:.0f} µs, then {costs[1] * 1e6:.0f} µs")
-    growth = large / small / (count / (count // 4))
-    line = f"Rounds: {small * 1e3:.0f} ms at {count // 4} sites, {large * 1e3:.0f} ms at {count}, {growth:.2f}× linear"
-    return stage.report(f"{left} false offline marks", not left) & stage.report(line, growth <= 1.25 or count < 100)
+    print(f"A round takes {small * 1e3:.0f} ms at {count // 4} sites, and {large * 1e3:.0f} ms at {count}")
+    # The workers share this machine's cores, so a round's time says little about the director.
+    line = f"The director's CPU time for each site and round: {costs[0] * 1e6:.0f} µs, then {costs[1] * 1e6:.0f} µs"
+    return stage.report(f"{left} false offline marks", not left) & stage.report(line, costs[1] <= 1.25 * costs[0])
 
 
 if __name__ == "__main__":

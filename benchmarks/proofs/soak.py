@@ -12,6 +12,9 @@ from support import site
 
 import legation
 
+# What each may grow by. The envoys and the notebook hold freed stream buffers for a while.
+MEGABYTES = {"director": 8, "direct envoy": 25, "relayed envoy": 25, "notebook": 40}
+
 
 def cycle(cluster, number):
     with legation.Federation(cluster.folder / "hq") as fed:
@@ -44,7 +47,7 @@ def main(seconds):
             if time.monotonic() > deadline and number >= 8:
                 break
     print(f"{number} cycles in {seconds:g} s. Medians of the second quarter, then of the last:")
-    flat = True  # a short run is still warming up, so it may grow more
+    flat = True
     for name, rows in history.items():
         quarters = rows[number // 4 : number // 2], rows[-(number // 4) :]
         early, late = ([statistics.median(column) for column in zip(*part, strict=True)] for part in quarters)
@@ -54,7 +57,7 @@ def main(seconds):
         )
         flat &= stage.report(
             f"{name}: {line}",
-            all(b - a <= slack for a, b, slack in zip(early, late, (25 if seconds >= 600 else 80, 4, 4), strict=True)),
+            all(b - a <= slack for a, b, slack in zip(early, late, (MEGABYTES[name], 4, 4), strict=True)),
         )
     return flat
 

@@ -34,6 +34,12 @@ def submit(fed, rounds, **options):
     return fed.submit(train, {"w": np.zeros(64)}, rounds, validate=validate, seed=7, strategy=strategy, **options)
 
 
+def skip(reason):
+    """Ends with the status that marks a skipped test, so that it cannot be taken for a pass."""
+    print(f"SKIPPED: {reason}", file=sys.stderr)
+    sys.exit(77)
+
+
 def report(line, holds):
     print(line + ("" if holds else "  FAILED"), flush=True)
     return holds
