@@ -3,8 +3,7 @@
 name: legation
 
 x-common: &common
-  build: .
-  image: legation:local
+  build: .  # no image name: services that build one tag at once collide
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
