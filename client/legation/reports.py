@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from legation_shared.errors import NotFound, choices
+from legation_shared.errors import Conflict, NotFound, choices
 from legation_shared.experiments.messages import ROW_KEYS
 from legation_shared.extras import needing
 
@@ -44,14 +44,31 @@ def plot(rows: list[dict[str, Any]], names: Sequence[str]) -> Any:
 
 
 def write_tensorboard(rows: list[dict[str, Any]], folder: Path) -> None:
+    """Adds the points that the folder lacks, so that exporting again gives each step once."""
     with needing("tensorboard"):
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
     series = _series(rows)
-    for site in {row["site"] for row in rows}:
-        writer = EventFileWriter(str(folder / "sites" / site if site else folder))
-        for tag, by_site in series.items():
-            for step, value in by_site.get(site, ()):
+    runs = {site: folder / "sites" / site if site else folder for site in {row["site"] for row in rows}}
+    new_points = {run: _new_points(series, site, run) for site, run in runs.items()}  # all checked before any write
+    for run, points in new_points.items():
+        if points:
+            writer = EventFileWriter(str(run))
+            for tag, step, value in points:
                 summary = {"value": [{"tag": tag, "simple_value": value}]}
                 writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
-        writer.close()
+            writer.close()
+
+
+def _new_points(series: Series, site: str | None, run: Path) -> list[tuple[str, int, float]]:
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
+    events = (event for path in run.glob("*tfevents*") for event in LegacyEventFileLoader(str(path)).Load())
+    written = {(value.tag, event.step): value.simple_value for event in events for value in event.summary.value}
+    points = [(tag, step, value) for tag in series for step, value in series[tag].get(site, ())]
+    for tag, step, value in points:
+        stored = Summary.Value(simple_value=value).simple_value  # as a float32
+        if repr(written.get((tag, step), stored)) != repr(stored):
+            raise Conflict(f'{run} holds other values of "{tag}", from another run. Export to a folder of its own.')
+    return [point for point in points if point[:2] not in written]
