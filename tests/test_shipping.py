@@ -1,6 +1,7 @@
 """Gathering code from cells and scripts into source that runs on its own."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -118,3 +119,124 @@ def test_the_example_notebooks_run_in_a_kernel(path, tmp_path):
     notebook.cells.append(nbformat.v4.new_code_cell("assert accuracy > 0.85, accuracy"))
     nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="python3")
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+
+
+DECORATOR = "def times(k):\n    def wrap(g):\n        return lambda: k * g()\n    return wrap"
+WRAPS = DECORATOR.replace("return lambda: k * g()", "return __import__('functools').wraps(g)(lambda: k * g())")
+STALE = {
+    "a method's default": [
+        "P = 1",
+        "class A:\n    def __init__(self, p=P): self.p = p",
+        "P = 2",
+        "def f(): return A().p",
+    ],
+    "a default from a call": ["P = 1", "def f(p=abs(P)): return p", "P = 2"],
+    "a lambda's default": ["P = 1", "g = lambda p=P: p", "P = 2", "def f(): return g()"],
+    "a default that was appended to": ["def f(seen=[]): return seen", "f().append(1)"],
+    "a list set later": ["class A: pass", "A.sizes = [1]", "def f(): return getattr(A, 'sizes', 0)"],
+    "a list edited": ["class A:\n    sizes = [1]", "A.sizes.append(2)", "def f(): return A.sizes"],
+    "a dict edited": ["class A:\n    c = {'a': [1]}", "A.c['a'][0] = 2", "def f(): return A.c"],
+    "an array edited": ["import numpy\nclass A:\n    m = numpy.zeros(2)", "A.m[0] = 1", "def f(): return A.m"],
+    "an attribute deleted": ["class A:\n    x = 1", "del A.x", "def f(): return hasattr(A, 'x')"],
+    "a random attribute": ["import random\nclass A:\n    x = random.random()", "def f(): return A.x"],
+    "an inner class": ["class A:\n    class B:\n        x = 1", "A.B.x = 2", "def f(): return A.B.x"],
+    "a patched method": ["class A:\n    def m(self): return 1", "A.m = lambda self: 2", "def f(): return A().m()"],
+    "an added dunder": [
+        "class A:\n    def m(self): pass",
+        "A.__bool__ = lambda self: False",
+        "def f(): return not A()",
+    ],
+    "a patched property": [
+        "class A:\n    p = property(lambda s: 1)",
+        "A.p = property(lambda s: 2)",
+        "def f(): return A().p",
+    ],
+    "a redefined base": [
+        "class B:\n    def m(s): return 1",
+        "class A(B): pass",
+        "class B:\n    def m(s): return 2",
+        "def f(): return A().m()",
+    ],
+    "a dataclass's default": [
+        "import dataclasses\nP = [1]",
+        "@dataclasses.dataclass\nclass A:\n    p: int = P[0]",
+        "P = [2]",
+        "def f(): return A().p",
+    ],
+    "an enum's value": [
+        "import enum\nP = 1",
+        "class A(enum.Enum):\n    X = P + 0",
+        "P = 2",
+        "def f(): return A.X.value",
+    ],
+    "a function's attribute": ["def g(): pass", "g.k = 2", "def f(): return getattr(g, 'k', 1)"],
+    "a decorator's argument": [WRAPS, "K = 2", "@times(K)\ndef g(): return 1", "K = 3", "def f(): return g()"],
+    "a redefined decorator": [
+        WRAPS,
+        "@times(2)\ndef g(): return 1",
+        WRAPS.replace("k *", "k +"),
+        "def f(): return g()",
+    ],
+    "an overload added": [
+        "import functools\n@functools.singledispatch\ndef g(x): return 1",
+        "g.register(int, lambda x: 2)",
+        "def f(): return g(0)",
+    ],
+    "a patched library": [
+        "import fractions",
+        "fractions.Fraction.__str__ = lambda s: '2'",
+        "def f(): return str(fractions.Fraction())",
+    ],
+    "a module's constant set": ["import mine", "mine.K = 5", "def f(): return mine.tool()"],
+    "a module's function replaced": [
+        "import mine",
+        "mine.tool = lambda: 9",
+        "def f():\n    from mine import tool\n    return tool()",
+    ],
+    "a module's function edited": ["from mine import tool", "edit('* 2', '* 30')", "def f(): return tool()"],
+    "a module's constant edited": ["import mine", "edit('K = 1', 'K = 10')", "def f(): return mine.tool()"],
+    "an import from before a reload": [
+        "import importlib, mine\nfrom mine import tool",
+        "edit('* 2', '* 30')\nimportlib.reload(mine)",
+        "def f(): return tool()",
+    ],
+    "a closure of an edited module": [
+        "import mine\ng = mine.make(1)",
+        "edit('n + 1', 'n + 10')",
+        "def f(): return g()",
+    ],
+}
+MINE = "K = 1\ndef tool(): return K * 2\ndef make(n):\n    def inner(): return n + 1\n    return inner\n"
+EDIT = "import pathlib\ndef edit(a, b): p = pathlib.Path('mine.py'); p.write_text(p.read_text().replace(a, b))"
+
+
+@pytest.mark.parametrize("case", STALE)
+def test_code_that_has_changed_since_its_definition_is_refused(travel, tmp_path, case):
+    (tmp_path / "mine.py").write_text(MINE)
+    said, source = travel(EDIT, *STALE[case])
+    assert not source and re.search("Run the cell of|Reload mine|does not travel|stands for two", said), said
+
+
+def test_what_only_looks_different_travels(travel, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import logging, os, threading, time\nimport numpy as np\n"
+        "log, lock, rng = logging.getLogger(__name__), threading.Lock(), np.random.default_rng()\nT = time.time()\n"
+        "with open('imports', 'a') as file: file.write('x')\n"
+        "def tool():\n    with lock: log.info('drawing'); return rng.random() < 1\n"
+    )
+    result, _ = travel(
+        "import abc, contextlib, dataclasses, enum, functools, typing, mine",
+        "class Colour(enum.IntFlag):\n    RED = 1\n    BLUE = 2",
+        "class Point(typing.NamedTuple):\n    x: int = 1",
+        "class Base(abc.ABC):\n    @abc.abstractmethod\n    def size(self): ...\n"
+        "    @classmethod\n    def new(cls): return cls()",
+        "@dataclasses.dataclass(frozen=True)\nclass Net(Base):\n    '''A\n    net.'''\n"
+        "    sizes: list = dataclasses.field(default_factory=lambda: [float('nan')])\n"
+        "    @functools.cached_property\n    def size(self): return len(self.sizes)",
+        "@functools.lru_cache(2)\ndef cached(n): return n",
+        "@contextlib.contextmanager\ndef within(): yield {'a', 'b'}",
+        "def f():\n    with within() as s:\n"
+        "        return [int(~Colour.RED | Colour.RED), Point().x, Net.new().size, cached(len(s)), mine.tool()]",
+        "f()",
+    )
+    assert result == "[3, 1, 1, 2, True]" and (tmp_path / "imports").read_text() == "x"

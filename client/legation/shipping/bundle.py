@@ -14,12 +14,13 @@ from legation.shipping.definitions import (
     define_class,
     define_function,
     parsed,
+    recover_variables,
     texts_of,
     unwrapped,
 )
-from legation.shipping.freshness import check_fresh
 from legation.shipping.literals import literal
 from legation.shipping.modules import find_module, imported_by, is_own, own_files
+from legation.shipping.rebuilding import check_rebuilt
 from legation_shared.errors import SourceError
 from legation_shared.experiments.messages import MAIN_MODULE, Phase
 
@@ -48,7 +49,9 @@ def bundle(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], 
         compile(text, MAIN_MODULE, "exec", dont_inherit=True)
     except SyntaxError as error:
         raise SourceError(f"The code cannot stand on its own: {error.msg}. Keep such values in site.state.") from None
-    return {f"{MAIN_MODULE}.py": text, **own_files(list(imported_by(parsed(text), "")))}, names
+    files = {f"{MAIN_MODULE}.py": text, **own_files(list(imported_by(parsed(text), "")))}
+    check_rebuilt(files, module.values)
+    return files, names
 
 
 class _Module:
@@ -122,7 +125,7 @@ class _Module:
             self.bind(own_name, value, namespace, user)
             self._statements[name] = _Statement(f"{name} = {own_name}", [own_name], 1)
             return
-        check_fresh(name, inner, found)
+        recover_variables(inner, found)
         names, text = found.names(), f"{name} = {found.text}" if isinstance(found.node, ast.Lambda) else found.text
         rank = 2 if isinstance(inner, type) else 1
         self._statements[name] = _Statement(text, [used for used in names if names[used]], rank, list(names))

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import builtins
 import inspect
 import linecache
 import re
@@ -48,6 +49,31 @@ class Definition:
         return dict(sorted(found.items()))
 
 
+def recover_variables(value: Any, found: Definition) -> None:
+    """Adds the variables that its defaults, bases or attributes were set from, if their function has since returned."""
+    if isinstance(value, type):
+        fixed = list(zip(found.node.bases, vars(value).get("__orig_bases__", value.__bases__), strict=False))
+        assigned = assignments(found.node)
+        for key in assigned.keys() & vars(value).keys():
+            if getattr(assigned[key], "id", key) not in assigned.keys() - {key}:  # not from another attribute
+                fixed.append((assigned[key], vars(value)[key]))
+    else:
+        fixed = [(expression, default) for _, expression, default in defaults(value, found.node)]
+    for expression, then in fixed:
+        if isinstance(expression, ast.Name) and not hasattr(builtins, expression.id):
+            found.namespace.setdefault(expression.id, then)
+
+
+def defaults(function: FunctionType, node: Any) -> Iterator[tuple[str, ast.expr, Any]]:
+    """For each parameter with a default: its name, the default's expression and its value."""
+    positional = [argument.arg for argument in (*node.args.posonlyargs, *node.args.args)]
+    names = positional[len(positional) - len(node.args.defaults) :]
+    yield from zip(names, node.args.defaults, function.__defaults__ or (), strict=False)
+    for argument, expression in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True):
+        if expression and argument.arg in (function.__kwdefaults__ or {}):
+            yield argument.arg, expression, (function.__kwdefaults__ or {})[argument.arg]
+
+
 def assignments(node: ast.ClassDef) -> dict[str, ast.expr]:
     found = {}
     for line in node.body:
@@ -75,13 +101,13 @@ def texts_of(namespace: Namespace) -> list[str]:
 def unwrapped(value: Any) -> Any:
     """The function under any decorators."""
     inner = inspect.unwrap(value) if callable(value) and not isinstance(value, type) else value
-    for held in _closure(inner).values() if isinstance(inner, FunctionType) else ():
+    for held in closure(inner).values() if isinstance(inner, FunctionType) else ():
         if isinstance(held, FunctionType) and held is not value and held.__globals__.get(held.__name__) is value:
             return held
     return inner
 
 
-def _closure(function: FunctionType) -> Namespace:
+def closure(function: FunctionType) -> Namespace:
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if cell != type(cell)():  # not empty
@@ -89,11 +115,10 @@ def _closure(function: FunctionType) -> Namespace:
     return found
 
 
-def _text_around(function: FunctionType) -> str:
-    try:
-        return "".join(inspect.findsource(function.__code__)[0])
-    except OSError:
-        return ""
+def text_around(function: FunctionType) -> str:
+    """The cell, or the file as it is now, that a function comes from."""
+    linecache.checkcache(function.__code__.co_filename)
+    return "".join(linecache.getlines(function.__code__.co_filename, function.__globals__))
 
 
 def _starts(node: Any) -> int:
@@ -109,7 +134,7 @@ def _nodes_of(function: FunctionType, tree: ast.AST) -> list[Any]:
 
 
 def define_function(function: FunctionType) -> Definition:
-    text = _text_around(function)
+    text = text_around(function)
     if not (nodes := _nodes_of(function, parsed(text))):
         raise _no_source(function.__name__)
     return _definition(text, nodes[0], [function], function.__globals__)
@@ -117,8 +142,8 @@ def define_function(function: FunctionType) -> Definition:
 
 def define_class(kind: type, namespace: Namespace) -> Definition:
     """A method leads to the very cell that defined its class, however often the name was used since."""
-    methods = [method for method in _methods(kind) if _nodes_of(method, parsed(_text_around(method)))]
-    for text in map(_text_around, methods) if methods else texts_of(namespace):
+    methods = [method for method in _methods(kind) if _nodes_of(method, parsed(text_around(method)))]
+    for text in map(text_around, methods) if methods else texts_of(namespace):
         nodes = [node for name, node in _classes(parsed(text), "") if name == kind.__qualname__]
         if methods:
             nodes = [node for node in nodes if any(_nodes_of(method, node) for method in methods)]
@@ -152,7 +177,9 @@ def _methods(kind: type) -> Iterator[FunctionType]:
     for member in vars(kind).values():
         for attribute in ("__func__", "fget", "func"):
             member = getattr(member, attribute, member)
-        if isinstance(method := unwrapped(member), FunctionType) and method.__module__ == kind.__module__:
+        method = unwrapped(member)
+        is_own = isinstance(method, FunctionType) and method.__module__ == kind.__module__
+        if is_own and method.__code__.co_qualname.startswith(f"{kind.__qualname__}."):  # and not put there later
             yield method
 
 
@@ -163,7 +190,7 @@ def _definition(text: str, node: Any, functions: list[FunctionType], namespace: 
     if list(map(ast.dump, parsed(own).body)) != [ast.dump(node)]:  # dedenting can change a long string
         own = ast.unparse(node)
     for function in functions:
-        namespace = namespace | _closure(function)
+        namespace = namespace | closure(function)
     lazy = any(function.__code__.co_flags & __future__.annotations.compiler_flag for function in functions)
     return Definition(own, node, namespace, lazy or namespace.get("annotations") is __future__.annotations)
 
