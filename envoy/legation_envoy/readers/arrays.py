@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from legation_envoy.readers.base import Fields, Reader, as_list
-from legation_envoy.readers.cache import content_version, stamp
+from legation_envoy.readers.cache import content_version
 from legation_envoy.readers.paths import find_files
 from legation_shared.data.descriptor import ArrayDataset
 from legation_shared.data.samples import Rows, adopt, place
-from legation_shared.errors import ConfigError, DataChanged
+from legation_shared.errors import ConfigError
 from legation_shared.order.indices import Indices
 
 
@@ -40,15 +40,18 @@ class Numpy(Reader):
         wanted = as_list(self._sample) + as_list(self._target) if self._sample else []
         return _Arrays(self._paths[dataset_type], wanted)
 
+    def _given_names(self) -> set[str]:
+        by_field = [paths for paths in self._paths.values() if isinstance(paths, Mapping)]
+        return super()._given_names() | {str(field) for paths in by_field for field in paths}
+
 
 class _Arrays:
-    free = ()
+    free, content_checksum = (), None
 
     def __init__(self, paths: Any, wanted: list[str]) -> None:
         self._arguments = paths, wanted
         by_field = paths if isinstance(paths, Mapping) else {"": paths}
         files = {str(field): find_files(by_field[field], (".npy", ".npz")) for field in by_field}
-        self._stamps = {file: stamp(file.stat()) for found in files.values() for file in found}
         self._parts: dict[str, list[Any]] = {}
         for field, found in files.items():
             if (
@@ -76,7 +79,8 @@ class _Arrays:
         if len(set(lengths.values())) != 1:
             raise ConfigError(f"The arrays of {paths} have the lengths {lengths}. Choose with sample and target.")
         self.length, self.names = min(lengths.values()), None if list(lengths) == [""] else list(lengths)
-        self.version = content_version(list(self._stamps))
+        self._datasets = {name: list(map(ArrayDataset, parts)) for name, parts in self._parts.items()}
+        self.version = content_version(list(dict.fromkeys(file for found in files.values() for file in found)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Arrays, self._arguments  # or a spawned process would be sent the whole of each file
@@ -86,15 +90,11 @@ class _Arrays:
         return rows if self.names else rows[""]
 
     def _column(self, name: str, indices: Indices) -> Rows:
-        starts, parts, rows = self._starts[name], self._parts[name], None
+        starts, parts, rows = self._starts[name], self._datasets[name], None
         owners = starts.searchsorted(indices, "right") - 1
         for owner in np.unique(owners) if len(parts) > 1 else [0]:
             where = np.flatnonzero(owners == owner)
-            if (file := getattr(parts[owner], "filename", None)) and stamp(Path(file).stat()) != self._stamps[
-                Path(file)
-            ]:
-                raise DataChanged(f"{file} has changed since it was opened. Open it again, or restart the envoy.")
-            part = adopt(ArrayDataset(parts[owner]).get_batch(indices[where] - starts[owner]), len(where), copy=False)
+            part = adopt(parts[owner].get_batch(indices[where] - starts[owner]), len(where), copy=False)
             rows = part if len(where) == len(indices) else place(rows, len(indices), where, part)
         return rows
 
@@ -105,7 +105,7 @@ def _by_number(file: Path) -> str:
 
 def _load(file: Path, field: str, wanted: list[str]) -> dict[str, Any]:
     try:
-        loaded = np.load(str(file), mmap_mode="r", allow_pickle=False)
+        loaded = np.load(file.resolve(), mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             arrays = {field: loaded}
         else:

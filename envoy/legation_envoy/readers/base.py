@@ -13,12 +13,19 @@ from legation_shared.order.indices import Indices, from_start
 
 Fields = str | list[str] | None
 
+names_from_files: set[str] = set()
+"""The field names that this process has read from data files and was not given. A site does not publish them."""
+
 
 class Records(Protocol):
     """One dataset type of a reader, whole."""
 
     length: int
     version: str
+
+    @property
+    def content_checksum(self) -> str | None:
+        """Covers the content, where `version` does not."""
 
     @property
     def names(self) -> Collection[str] | None:
@@ -56,8 +63,13 @@ class Reader(ShardDescriptor):
                 f"{self._paths[dataset_type]} holds {records.length} sample(s); expected at least {self._num_shards}, "
                 "one for each shard. Check the path."
             )
+        names_from_files.update(set(records.names or ()) - self._given_names())
         start, stop = (records.length * k // self._num_shards for k in (self._shard_id, self._shard_id + 1))
         return _Shard(records, start, stop, self._arrangement(records.names))
+
+    def _given_names(self) -> set[str]:
+        """The field names that stand in the reader's arguments."""
+        return {*as_list(self._sample), *as_list(self._target)}
 
     def _arrangement(self, names: Collection[str] | None) -> Any:
         """A sample's nesting with field names as leaves, or None to leave it as it is."""
@@ -86,6 +98,7 @@ class _Shard(NormalBatches):
     def __init__(self, records: Records, start: int, stop: int, arrangement: Any) -> None:
         self._records, self._start, self._length, self._arrangement = records, start, stop - start, arrangement
         self.version, self.free_fields = f"{records.version} {start} {arrangement}", list(records.free)
+        self.content_checksum = records.content_checksum
         if arrangement is not None:
             self.free_fields = [
                 path if free == name else subpath(path, free.removeprefix(f"{name}."))

@@ -5,20 +5,27 @@ deleted at any time.
 """
 
 import hashlib
+import mmap
 import os
+import re
+import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import google_crc32c
+import numpy as np
 
+from legation_shared.checksums import Checksum
 from legation_shared.errors import ConfigError
 from legation_shared.files import replacing
 from legation_shared.identity.home import Home
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
+_TRAILER = struct.Struct("<QI")  # ends each entry: the size and the CRC of what comes before
 SMALL_BYTES = 1 << 20  # less than this is worked out afresh each time
 
 
@@ -36,28 +43,72 @@ def over_limit(what: object) -> ConfigError:
     )
 
 
-def stamp(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
+def mapped(path: Path, size: int | None = None) -> Any:
+    """The file's first `size` bytes, or all, mapped for reading."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size if size is None else size
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
 
 
-def cached(kind: str, files: Sequence[Path], build: Callable[[IO[bytes]], object]) -> Path:
-    """The path of the entry that `build` writes. The entries least recently used make room for it."""
-    facts = [(str(file), *stamp(status := file.stat()), status.st_ctime_ns) for file in files]
-    folder = Home().path / "cache"
-    path = folder / f"{kind}-{CACHE_VERSION}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:40]}"
+def cached(kind: str, files: Sequence[str | Path], build: Callable[[IO[bytes]], object]) -> Any:
+    """What `build` writes, mapped from the cache. An entry that is missing or damaged is built first."""
+    statuses = list(map(os.stat, files))
+    facts = [(str(f), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in zip(files, statuses, strict=True)]
+    path = Home().path / "cache" / f"{kind}-{CACHE_VERSION}-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]}"
     with suppress(FileNotFoundError):
-        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
-        return path
+        status = path.stat()
+        if _is_intact(path, status.st_size, status.st_mtime_ns):
+            os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
+            return mapped(path, status.st_size - _TRAILER.size)
     with replacing(path) as file:
-        build(file)
+        build(summing := _Summing(file))  # type: ignore[arg-type]
+        file.write(_TRAILER.pack(*summing.checksum))
+    content = mapped(path, summing.checksum.size)
+    _make_room(path)
+    return content
+
+
+def cached_if_large(
+    kind: str, files: Sequence[str | Path], build: Callable[[], bytes], small: int = SMALL_BYTES
+) -> bytes:
+    if sum(map(os.path.getsize, files)) < small:
+        return build()
+    return bytes(cached(kind, files, lambda entry: entry.write(build())))
+
+
+class _Summing:
+    """Passes writes on to a file, and keeps their checksum."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.checksum = file, Checksum()
+
+    def write(self, data: Any) -> None:
+        self.checksum = self.checksum.extended(memoryview(data).cast("B"))
+        self._file.write(data)
+
+    def tell(self) -> int:
+        return self.checksum.size
+
+
+@cache
+def _is_intact(path: Path, size: int, changed: int) -> bool:
+    """Checks an entry once for each size and time of change."""
+    if size < _TRAILER.size:
+        return False
+    data = memoryview(mapped(path))
+    return _TRAILER.pack(*Checksum.of([data[: -_TRAILER.size]])) == data[-_TRAILER.size :]
+
+
+def _make_room(kept: Path) -> None:
+    """Removes the entries least recently used, and nothing that is not an entry."""
     with suppress(FileNotFoundError):  # another process is at the same job
-        entries = sorted((entry.stat().st_atime_ns, entry.stat().st_size, entry) for entry in folder.glob("[!.]*"))
+        found = [entry for entry in kept.parent.iterdir() if re.fullmatch(r"[a-z]+-\d+-[0-9a-f]{40}", entry.name)]
+        entries = sorted((entry.stat().st_atime_ns, entry.stat().st_size, entry) for entry in found)
         excess = sum(size for _, size, _ in entries) - cache_limit()
         for _, size, entry in entries:
-            if excess > 0 and entry != path:
+            if excess > 0 and entry != kept:
                 entry.unlink()
                 excess -= size
-    return path
 
 
 def content_version(files: Sequence[Path]) -> str:
@@ -71,6 +122,13 @@ def content_version(files: Sequence[Path]) -> str:
                     digest.update(google_crc32c.value(block).to_bytes(4))
         return digest.hexdigest().encode()
 
-    if sum(file.stat().st_size for file in files) < SMALL_BYTES:
-        return read().decode()
-    return cached("version", files, lambda entry: entry.write(read())).read_text()
+    return cached_if_large("version", files, read).decode()
+
+
+def file_crcs(files: Sequence[str]) -> Any:
+    """An array with the CRC of each file."""
+
+    def read() -> bytes:
+        return np.array([Checksum.of_file(Path(file)).crc for file in files], "<u4").tobytes()
+
+    return np.frombuffer(cached_if_large("crcs", files, read), "<u4")

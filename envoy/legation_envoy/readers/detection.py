@@ -7,8 +7,7 @@ from typing import Any
 from legation_envoy.readers.images import IMAGE_SUFFIXES, ImageFolder
 from legation_envoy.readers.paths import find_files, is_stray
 from legation_envoy.readers.pictures import open_picture
-from legation_envoy.readers.sheets import Sheet
-from legation_envoy.readers.tables import TABLE_SUFFIXES
+from legation_envoy.readers.tables import TABLE_SUFFIXES, open_sheet
 from legation_envoy.readers.tfrecord.reader import TFRecord
 from legation_shared.errors import ConfigError
 
@@ -43,11 +42,13 @@ def detect(data: Path) -> tuple[str, dict[str, Any], list[str]]:
 def _table(file: Path, params: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     advice = ["target: NAME", "classes: [...]  # for a target of names, in label order", 'decimal: ","', "missing: 0"]
     try:
-        columns = Sheet(file, "utf-8", ".").names
+        sheet = open_sheet(file, "utf-8", ".")
     except ConfigError:  # `envoy check` says why, and by then there is a config to correct
         return params, [*advice, "columns: [...]", "encoding: latin-1"]
-    params |= _target(columns)
-    used = [name for name in columns if name and name != params.get("target")]
+    params |= _target(sheet.names)
+    if not sheet.header_is_clear:  # what is written in a config is published
+        return params, ["columns: [...]  # the first row may be a record; if it is the header, list its names", *advice]
+    used = [name for name in sheet.names if name and name != params.get("target")]
     return params | {"columns": used}, ["Take ids and text out of columns. Every site needs the same list.", *advice]
 
 
@@ -73,7 +74,7 @@ def _images(paths: dict[str, Path], params: dict[str, Any]) -> tuple[dict[str, A
         if any(file.suffix.lower() in (".jpg", ".jpeg") for file in (paths["train"] / "masks").iterdir()):
             params["mask_threshold"] = 128
     files = list(ImageFolder(**params)._found["train"].values())
-    sizes = {open_picture(file).size for file in files[:: len(files) // 32 + 1]}
+    sizes = {open_picture(Path(file).read_bytes(), file).image.size for file in files[:: len(files) // 32 + 1]}
     width, height = sizes.pop() if len(sizes) == 1 else (224, 224)
     advice = [
         "Every site needs the same size.",

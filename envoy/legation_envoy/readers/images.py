@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from legation_envoy.readers.base import Reader
+from legation_envoy.readers.cache import file_crcs
 from legation_envoy.readers.labels import Classes, folded
 from legation_envoy.readers.paths import is_stray, plain_name
 from legation_envoy.readers.pictures import (
     Mode,
+    Picture,
     Size,
     check_picture_options,
     image_array,
@@ -20,7 +22,9 @@ from legation_envoy.readers.pictures import (
     on_all_cores,
     open_picture,
 )
+from legation_shared.checksums import Checksum
 from legation_shared.data.samples import Rows, stack
+from legation_shared.data.stamps import changed
 from legation_shared.errors import ConfigError, SampleError
 from legation_shared.order.indices import Indices
 
@@ -129,6 +133,17 @@ def _paired(images: dict[str, str], masks: dict[str, str]) -> list[str]:
     return [stems[1][stem] for stem in stems[0]]
 
 
+def _unchanged_picture(path: str, crc: int) -> Picture:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.readall()
+    except FileNotFoundError:
+        raise changed(path) from None
+    if Checksum.of([data]).crc != crc:
+        raise changed(path)
+    return open_picture(data, path)
+
+
 class _Images:
     names, free = None, ()
 
@@ -139,20 +154,23 @@ class _Images:
         self._size, self._mode, self._threshold = size, mode, threshold
         sizes = [os.path.getsize(item) if isinstance(item, str) else item for item in (*self._files, *targets)]
         self.version = hashlib.sha256(ascii((list(images), sizes)).encode()).hexdigest()
+        self._crcs = file_crcs([item for item in (*self._files, *targets) if isinstance(item, str)])  # then the masks'
+        self.content_checksum = hashlib.sha256(self._crcs).hexdigest()
 
     def read(self, indices: Indices) -> Rows:
         return stack(on_all_cores(self._sample, indices.tolist()))
 
     def _sample(self, index: int) -> Any:
-        picture, target = open_picture(self._files[index]), self._targets[index] if self._targets else None
-        mask = open_picture(target) if isinstance(target, str) else None
+        picture = _unchanged_picture(self._files[index], self._crcs[index])
+        target = self._targets[index] if self._targets else None
+        mask = _unchanged_picture(target, self._crcs[self.length + index]) if isinstance(target, str) else None
         try:
             image = image_array(picture, self._size, self._mode)
             if mask is None:
                 return image if target is None else (image, np.int64(target))
-            if mask.size != picture.size:
+            if mask.image.size != picture.image.size:
                 raise SampleError(
-                    f"It is {picture.size} wide and high, but its mask {mask.size}. Check their rotation."
+                    f"It is {picture.image.size} wide and high, but its mask {mask.image.size}. Check their rotation."
                 )
             return image, mask_array(mask, self._size, self._threshold)
         except SampleError as error:

@@ -16,12 +16,14 @@ def folded(name: object) -> str:
 class Classes:
     """The classes given, or else those found, in alphabetical order. Letter case makes no difference.
 
-    Names that are all whole numbers stand for themselves, so nothing is renumbered.
+    Names that are all whole numbers stand for themselves, so nothing is renumbered, unless two
+    such as 07 and 007 would then be one class.
     """
 
     def __init__(self, found: Iterable[str], given: Sequence[Any] | None) -> None:
         found = sorted(set(found), key=lambda name: (folded(name), name))
-        if given is None and all(name.isascii() and name.isdigit() and len(name) < 19 for name in found):
+        numbers = {int(name) for name in found if name.isascii() and name.isdigit() and len(name) < 19}
+        if given is None and len(numbers) == len(found):
             self.names: list[str] | None = None
             self.meaning = Meaning([], written=False, shown=sorted(found, key=int))
             return

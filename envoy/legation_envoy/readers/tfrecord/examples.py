@@ -176,12 +176,17 @@ def _column(buffer: Any, starts: Indices, stops: Indices, dtype: str) -> Column:
     return Column(counts, values)
 
 
-def parse_in_step(buffer: Any, starts: Indices, stops: Indices, dtypes: Mapping[str, str]) -> dict[str, Column] | None:
+def parse_in_step(
+    buffer: Any, starts: Indices, stops: Indices, dtypes: Mapping[str, str], only: bool = False
+) -> dict[str, Column] | None:
+    """None where protobuf must decide. With `only`, also where a record has any other feature."""
     try:
         owners, entry_starts, entry_stops = _entries(buffer, starts, stops)
         key_starts, key_stops = _field(buffer, entry_starts, 0x0A)
         value_starts = _last_field(buffer, key_stops, entry_stops, 0x12)
         keys = _which_keys(buffer, key_starts, key_stops - key_starts, [key.encode() for key in dtypes])
+        if only and (keys < 0).any():
+            return None
         # A table of places by key and record, whose last row takes the keys not asked for.
         cells = keys * len(starts) + owners
         places = np.full((2, (len(dtypes) + 1) * len(starts)), -1)

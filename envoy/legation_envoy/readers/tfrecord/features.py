@@ -1,6 +1,5 @@
 """What a feature is expected to hold, and how a column of it becomes rows."""
 
-import io
 import itertools
 import math
 from collections.abc import Mapping
@@ -22,6 +21,11 @@ class Feature:
     """As stored."""
     free: tuple[str, ...] = ()
     """The suffixes of its paths that vary in shape."""
+
+    @property
+    def optional(self) -> bool:
+        """Whether a record may lack it without an error."""
+        return False
 
     def rows(self, key: str, column: Column) -> Rows:
         raise NotImplementedError
@@ -69,6 +73,10 @@ class FixedLenFeature(Feature):
             except (ValueError, TypeError, AttributeError):
                 raise ConfigError(f"The default {default!r} is no {self.dtype} value of shape {self.shape}.") from None
 
+    @property
+    def optional(self) -> bool:
+        return self.default is not None
+
     def rows(self, key: str, column: Column) -> Rows:
         counts, size = column.counts, math.prod(self.shape)
         absent = (counts < 0) & (self.default is not None)
@@ -87,6 +95,7 @@ class VarLenFeature(Feature):
     """`VarLenFeature(dtype)`, or `VarLenFeature(partial_shape, dtype)` for rows of that shape. Absent means empty."""
 
     free = ("",)
+    optional = True
 
     def __init__(self, partial_shape: Any = (), dtype: Any = None, default: Any = None) -> None:
         """`default` is taken because DALI takes it, and is never used, as there."""
@@ -147,7 +156,7 @@ class ImageFeature(Feature):
 
         def decode(position: int) -> Any:
             try:
-                return image_array(open_picture(io.BytesIO(encoded[position])), self.size, self.mode)
+                return image_array(open_picture(encoded[position], "It"), self.size, self.mode)
             except SampleError as error:
                 raise BadRecord(position, f'"{key}": {error}') from None
 
@@ -160,6 +169,8 @@ class SequenceFeature(Feature):
 
     Fixed steps come stacked. Steps that vary come as a dict of their "values", joined, and their "lengths".
     """
+
+    optional = True
 
     def __init__(self, step: FixedLenFeature | VarLenFeature) -> None:
         if not isinstance(step, FixedLenFeature | VarLenFeature):
@@ -199,24 +210,3 @@ def feature_from(key: str, given: Any) -> Feature:
             f'The feature "{key}" is {given!r}; expected dtype (with shape, default), raw (shape) or image (size).'
         )
     return SequenceFeature(feature) if sequence else feature
-
-
-def infer_features(examples: list[Any]) -> dict[str, Feature]:
-    """A feature is fixed if these examples all have equally many values of it, and a single value is a scalar."""
-
-    def infer(found: list[Any]) -> Any:
-        kinds = [feature and feature.WhichOneof("kind") for feature in found]
-        dtype = next(filter(None, kinds), "string")
-        counts = {len(getattr(feature, kind).values) if kind else 0 for feature, kind in zip(found, kinds, strict=True)}
-        count = max(counts, default=0)
-        return FixedLenFeature([count] * (count > 1), dtype) if len(counts) == 1 and count else VarLenFeature(dtype)
-
-    features: dict[str, Feature] = {}
-    for key in sorted({key for example in examples for key in example.features.by_name}):
-        features[key] = infer([example.features.by_name.get(key) for example in examples])
-    for key in sorted({key for example in examples for key in example.sequences.by_name}):
-        if key in features:
-            raise ConfigError(f'"{key}" is both a feature and a feature list. Say which to read in features.')
-        lists = [example.sequences.by_name[key].steps for example in examples if key in example.sequences.by_name]
-        features[key] = SequenceFeature(infer([step for steps in lists for step in steps]))
-    return features

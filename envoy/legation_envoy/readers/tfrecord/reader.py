@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from legation_envoy.readers.base import Fields, Reader, as_list
-from legation_envoy.readers.cache import content_version
+from legation_envoy.readers.cache import cached_if_large, content_version
 from legation_envoy.readers.paths import find_files
+from legation_envoy.readers.tfrecord.census import Census
 from legation_envoy.readers.tfrecord.examples import BadRecord, messages, parse_each, parse_in_step
-from legation_envoy.readers.tfrecord.features import Feature, SequenceFeature, feature_from, infer_features
+from legation_envoy.readers.tfrecord.features import Feature, SequenceFeature, feature_from
 from legation_envoy.readers.tfrecord.files import RecordFiles
 from legation_envoy.readers.tfrecord.spans import pieces
 from legation_shared.data.samples import Rows
-from legation_shared.errors import ConfigError, SampleError
+from legation_shared.errors import ConfigError, SampleError, choices
 from legation_shared.order.indices import Indices
 
-_INFER_FROM = 256  # records, spread over the files
+_FIRST_LOOK = 64  # records
+_CENSUS_BYTES = 2 << 20
 _IN_STEP_FROM = 48  # records; for fewer, NumPy's calls cost more than protobuf's
 
 
@@ -25,7 +26,7 @@ class TFRecord(Reader):
     """Examples or SequenceExamples, plain or compressed with GZIP or ZLIB. Samples are dicts of features.
 
     Args:
-        features: By name. Without them, they are inferred from the first dataset.
+        features: By name. Without them, they are inferred from all records of the first dataset.
         index_path: DALI index files, shaped like `path`. Without them, an index is built and cached.
         sample, target: A feature's name or a list of names. With them, samples are pairs.
         raw: Give each record's bytes, unparsed.
@@ -49,21 +50,52 @@ class TFRecord(Reader):
             raise ConfigError(f"features is {features!r}; expected features by name, or none at all together with raw.")
         self._indexes = index_path if isinstance(index_path, Mapping) else {"train": index_path}
         self.features = {str(key): feature_from(key, given) for key, given in (features or {}).items()}
-        if not (features or raw):
-            self.features = self._open(self.dataset_types[0]).infer()
+        self._declared = set(self.features)
+        if features:
+            self._check_spelling()
+        elif not raw:
+            self._first_census = self._examples(self.dataset_types[0], {}).census()
+            self.features = self._first_census.inferred()
+
+    def _check_spelling(self) -> None:
+        """Refuses a feature that no record has, where that would give only defaults or empty lists."""
+        lacking = {key for key in self._used(self.features) if self.features[key].optional}
+        known: set[str] = set()
+        for most in (_FIRST_LOOK, None):
+            for name in self.dataset_types:
+                if lacking - known:
+                    known |= self._examples(name, {}).census(most).names()
+        if missing := sorted(lacking - known):
+            raise ConfigError(
+                f'features names "{missing[0]}", which no record has. Correct it, or take it out. '
+                f"{choices(missing[0], sorted(filter(str.isprintable, known)))}"
+            )
+
+    def _given_names(self) -> set[str]:
+        return super()._given_names() | self._declared
+
+    def _used(self, features: dict[str, Feature]) -> dict[str, Feature]:
+        used = as_list(self._sample) + as_list(self._target)
+        return {key: features[key] for key in used} if self._sample and set(used) <= features.keys() else features
 
     def _open(self, dataset_type: str) -> "_Examples":
+        features = self.features
+        if features and not self._declared and dataset_type != self.dataset_types[0]:
+            features = self._first_census.including(self._examples(dataset_type, {}).census()).inferred()
+        return self._examples(dataset_type, self._used(features))
+
+    def _examples(self, dataset_type: str, features: dict[str, Feature]) -> "_Examples":
         files, indexes = find_files(self._paths[dataset_type]), self._indexes.get(dataset_type)
-        records = RecordFiles(files, find_files(indexes, (".idx", ".index")) if indexes else None)
-        used = as_list(self._sample) + as_list(self._target)
-        wanted = used if self._sample and set(used) <= self.features.keys() else self.features
-        return _Examples(records, {key: self.features[key] for key in wanted}, content_version(files))
+        return _Examples(files, find_files(indexes, (".idx", ".index")) if indexes else None, features)
 
 
 class _Examples:
-    def __init__(self, records: RecordFiles, features: dict[str, Feature], version: str) -> None:
-        self._records, self._features, self.version = records, features, version
-        self.length, self.names = records.length, list(features) or None
+    content_checksum = None
+
+    def __init__(self, files: list[Path], indexes: list[Path] | None, features: dict[str, Feature]) -> None:
+        self._files, self._records, self._features = files, RecordFiles(files, indexes), features
+        self.version = content_version(files)
+        self.length, self.names = self._records.length, list(features) or None
         self.free = [key + suffix for key, feature in features.items() for suffix in feature.free]
         self._dtypes = {key: f.dtype for key, f in features.items() if not isinstance(f, SequenceFeature)}
 
@@ -74,14 +106,19 @@ class _Examples:
         except BadRecord as error:
             raise SampleError(f"{self._records.where(indices[error.position])}: {error.cause}.") from None
 
-    def infer(self) -> dict[str, Feature]:
-        examples = []
-        for index in np.unique(np.linspace(0, self.length - 1, min(self.length, _INFER_FROM)).astype(np.int64)):
-            with self._naming(indices := np.array([index])):
-                examples += messages(self.read(indices))
-        if not (features := infer_features(examples)):
-            raise ConfigError(f"The {self.length} record(s) hold no features. Check the path, or set raw.")
-        return features
+    def census(self, most: int | None = None) -> Census:
+        """Of the first `most` records, or of all."""
+
+        def count() -> bytes:
+            census = Census()
+            for block in self._records.blocks(_CENSUS_BYTES):
+                with self._naming(indices := block[:most]):
+                    census.add(*self._records.payloads(indices))
+                if most:
+                    break
+            return census.to_json()
+
+        return Census.from_json(count() if most else cached_if_large("census", self._files, count, 2 * _CENSUS_BYTES))
 
     def read(self, indices: Indices) -> Rows:
         payloads = self._records.payloads(indices)
