@@ -45,7 +45,7 @@ class Troubled:
             if self.trouble == "die" or (self.trouble == "die once" and not Path("died").exists()):
                 Path("died").touch()
                 os._exit(7)
-            if self.trouble == "hang":
+            if self.trouble == "hang" or (self.trouble == "hang once" and not Path("hanging").exists()):
                 Path("hanging").touch()
                 time.sleep(600)
         return np.full(4, index, "float32"), index
@@ -168,3 +168,54 @@ class Augmenting:
     def __getitem__(self, index):
         noise = np.random.normal(size=4) + random.random()
         return noise.astype("float32"), self.start + index + (index >= self.relabel)
+
+
+class Restless(Augmenting):
+    """Its noise comes from a generator of its own."""
+
+    def __getitem__(self, index):
+        return np.random.default_rng().random(4, "float32"), super().__getitem__(index)[1]
+
+
+class Varied:
+    sample_shape = target_shape = ()
+
+    def get_dataset(self, dataset_type):
+        if dataset_type == "train":
+            return [(np.zeros(4), 1)]
+        notes = legation.ArrayDataset(tokens=[np.zeros(3, "int32")], id=np.arange(1))
+        notes.free_fields = ["tokens"]
+        return {"notes": notes}[dataset_type]
+
+
+class Wrapping:
+    def __init__(self, path):
+        self.path = path
+
+    def get_dataset(self, dataset_type):
+        return legation.readers.table(self.path)
+
+
+class Mapped(Wrapping):
+    def get_dataset(self, dataset_type):
+        return legation.ArrayDataset(np.load(self.path, mmap_mode="r"))
+
+
+class Telling:
+    """Takes any name. Its secret is in its first sample, and in every exception."""
+
+    def __init__(self, secret):
+        self.secret = secret
+
+    def get_dataset(self, dataset_type):
+        if dataset_type == "raise":
+            raise ValueError(self.secret)
+        return type(self.secret, (), {})() if dataset_type == "broken" else self
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        if index:
+            raise KeyError(self.secret)
+        return self.secret, 0

@@ -56,6 +56,7 @@ ALLOWED = {
     "Attach": {"site"},
     **dict.fromkeys(["Submit", "Get", "List", "Cancel", "Delete", "Fetch"], USERS),
     "Work": {"site"},
+    "Ended": {"site"},
     "Renew": {*USERS, "site"},
     "Check": {*USERS, "site"},
     "Revoke": {"admin"},

@@ -17,7 +17,7 @@ class Site:
     """An endpoint and its reader in one, which records what it is asked."""
 
     site, dataset = "a", "train"
-    survey = SimpleNamespace(length=20_000, free_fields=(), non_deterministic=False)
+    survey = SimpleNamespace(length=20_000, free_fields=(), non_deterministic=False, draws=False)
 
     def __init__(self):
         self.owed, self.largest = [], 0
@@ -25,7 +25,7 @@ class Site:
     def connect(self):
         return self
 
-    def request(self, indices):
+    def request(self, indices, seed):
         self.owed.append(len(indices))
         self.largest = max(self.largest, len(indices) * SAMPLE_BYTES)
 

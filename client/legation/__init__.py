@@ -4,6 +4,7 @@ Names are imported on first use, which keeps `import legation` and the command l
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from legation_shared.errors import (
@@ -40,6 +41,11 @@ if TYPE_CHECKING:
     from legation_shared.streams.combined import chain, greedy_join, zip
     from legation_shared.streams.dataset import Dataset
     from legation_shared.streams.stream import Stream
+
+if sys.platform == "win32":
+    _REFUSAL = "Legation runs on Linux and macOS; on Windows, install and run it inside WSL 2."
+    _is_command = sys.argv[0] == "-m" or sys.argv[0].lower().endswith(("legation", "legation.exe"))
+    raise SystemExit(_REFUSAL) if _is_command else ImportError(_REFUSAL)
 
 _SUBMODULES = ("pytorch", "readers", "splits", "strategies")
 _HOMES = {

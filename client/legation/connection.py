@@ -112,11 +112,13 @@ class Connection:
             raise NotFound(f'There is no site "{site}". {choices(site, self._addresses)}')
         with self._lock:
             if not self._channels.get(site):
-                if not (address := self.direct_address(site)):
+                tunnelled = not (address := self.direct_address(site))
+                if not address:
                     if site not in self._tunnels:
                         self._tunnels[site] = Tunnel(site, self._director.dial)
                     address = self._tunnels[site].address
-                self._channels[site] = rpc.dial(self.identity, address, Principal("site", site))
+                # A tunnel passes whole messages, and is closed by the director when the site goes silent.
+                self._channels[site] = rpc.dial(self.identity, address, Principal("site", site), patient=tunnelled)
             return self._channels[site]
 
     def close(self) -> None:

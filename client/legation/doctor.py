@@ -45,7 +45,9 @@ def examine(home: Home, site: str | None, with_sites: bool) -> Iterator[Finding]
         yield True, f"The director at {address} answers, and accepts this certificate."
         if abs(skew := time.time() - standing.time) > 300:
             yield False, f"This machine's clock differs from the director's by {skew / 60:+.0f} minutes. Set it."
-        if site:
+        if standing.trouble:
+            yield False, f"The envoy is online, but {standing.trouble}. See its log."
+        elif site:
             yield (
                 standing.online,
                 "The envoy is online." if standing.online else "The envoy is not online. See its log.",
@@ -69,6 +71,8 @@ def _examine_sites(connection: Connection) -> Iterator[Finding]:
                 raise Unavailable(
                     f'Site "{site.name}" is offline. Its operator can run: legation doctor -n {site.name}'
                 )
+            if site.report.trouble:
+                raise Unavailable(f'Site "{site.name}" is online, but {site.report.trouble}. Tell its operator.')
             if address and not is_loopback(address) and not _proxied(address):
                 _shake_hands(connection.identity, address, Principal("site", site.name), "its --listen and --advertise")
             open_endpoint(connection, site.name, next((d.name for d in site.report.datasets), "train"), 0)

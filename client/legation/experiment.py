@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -11,15 +13,15 @@ from tqdm import tqdm
 
 from legation import reports
 from legation.connection import Connection
+from legation.replies import Replies
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_shared.errors import ExperimentFailed, InvalidArgument, Timeout, Unavailable
 from legation_shared.experiments.messages import Outcome
 from legation_shared.experiments.tensors import unpack
-from legation_shared.experiments.weights import Layout, Weights
+from legation_shared.experiments.weights import Form, Layout, Weights
 from legation_shared.files import replacing
 from legation_shared.text import Table, Tabular, printable
-from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 from legation_shared.wire.framing import read_value_and_bytes
 
@@ -42,10 +44,12 @@ class Experiment(Tabular):
 
     def _fetch(self, part: str, which: str = "") -> tuple[Any, memoryview]:
         request = pb.FetchRequest(experiment=self.id, part=part, which=which)
-        return self._connection.director.using(
-            lambda channel: read_value_and_bytes(rpc.start_call(channel, EXPERIMENT_SERVICE, "Fetch", request)),
-            self._connection.patience,
-        )
+
+        def fetch(channel: Any) -> tuple[Any, memoryview]:
+            with closing(Replies(channel, EXPERIMENT_SERVICE, "Fetch", request)) as replies:
+                return read_value_and_bytes(replies)
+
+        return self._connection.director.using(fetch, self._connection.patience)
 
     @property
     def status(self) -> str:
@@ -65,6 +69,11 @@ class Experiment(Tabular):
     def waiting_for(self) -> dict[str, str]:
         """The sites that hold the experiment up, each with the reason."""
         return dict(self._ask("Get").waiting_for)
+
+    @property
+    def remarks(self) -> list[str]:
+        """Each way in which the results cover less than was asked for, such as sites that missed rounds."""
+        return list(self._ask("Get").remarks)
 
     @property
     def error(self) -> str | None:
@@ -88,16 +97,16 @@ class Experiment(Tabular):
 
     def weights(self, which: str | int = "last") -> Weights:
         """ "last", "best" or a round's number. A PyTorch state dict if that is what was submitted."""
-        (tensors, torch), data = self._fetch("WEIGHTS", str(which))
-        return Layout(tensors).unflatten(data, torch)
+        form, data = self._fetch("WEIGHTS", str(which))
+        return Form(*form).weights(data)
 
     def export(self, path: str | os.PathLike[str], which: str | int = "last") -> None:
         """Writes weights as a safetensors file."""
         if Path(path).suffix in (".pt", ".pth", ".npz", ".npy", ".pkl"):
             raise InvalidArgument(f"{path} would hold safetensors, not what its name says. End it in .safetensors.")
-        (tensors, _), data = self._fetch("WEIGHTS", str(which))
+        (tensors, _, metadata), data = self._fetch("WEIGHTS", str(which))
         with replacing(Path(path)) as file:
-            file.writelines([Layout(tensors).safetensors_header(), data])
+            file.writelines([Layout(tensors).safetensors_header(metadata), data])
 
     def export_tensorboard(self, folder: str | os.PathLike[str]) -> None:
         """Writes the metrics as TensorBoard runs: one for the mean, and one for each site."""
@@ -147,6 +156,8 @@ class Experiment(Tabular):
                 bar.update(0)
                 if time.monotonic() >= deadline:
                     raise Timeout(f'Experiment "{self.name}" has not ended after {timeout:g} seconds: {news}.')
+        for remark in found.remarks:
+            print(printable(f"{self.name}: {remark}"), file=sys.stderr)
         if found.status != "finished":
             how = f"failed. {found.error}" if found.error else "was cancelled."
             raise ExperimentFailed(printable(f'Experiment "{self.name}" {how}', keep="\n"))
@@ -162,15 +173,19 @@ def _news(found: pb.Experiment) -> str:
     return printable(", ".join(f"{k} {v:.4g}" for k, v in sorted(found.metrics.items())[:6]) or found.status)
 
 
+def _latest(found: pb.Experiment) -> str:
+    remark = f" ({found.remarks[0]})" if found.remarks else ""
+    return found.error.partition("\n")[0] or _news(found) + remark
+
+
 def summary(experiments: list[pb.Experiment]) -> Table:
-    rows = [
-        (e.name, e.user, e.status, f"{e.round}/{e.rounds}", e.error.partition("\n")[0] or _news(e)) for e in experiments
-    ]
+    rows = [(e.name, e.user, e.status, f"{e.round}/{e.rounds}", _latest(e)) for e in experiments]
     return Table(("name", "user", "status", "rounds", "latest"), rows)
 
 
 def list_experiments(connection: Connection) -> list[pb.Experiment]:
-    return connection.director.using(
-        lambda channel: list(rpc.start_call(channel, EXPERIMENT_SERVICE, "List", director_pb2.Empty())),
-        connection.patience,
-    )
+    def fetch(channel: Any) -> list[pb.Experiment]:
+        with closing(Replies(channel, EXPERIMENT_SERVICE, "List", director_pb2.Empty())) as replies:
+            return list(replies)
+
+    return connection.director.using(fetch, connection.patience)

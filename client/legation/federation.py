@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from legation.connection import Connection
+from legation.dummy import DummyShard
 from legation.experiment import Experiment
 from legation.remote import RemoteEndpoint, open_endpoint
 from legation.shards import Shards
@@ -44,6 +45,10 @@ class Federation:
     @property
     def shards(self) -> Shards:
         """What each site has reported, by site name."""
+        return Shards(self._connection.sites(), self._connection)
+
+    def _registered(self) -> Shards:
+        """The same from the director alone."""
         return Shards(self._connection.sites())
 
     def wait_for_sites(self, count: int, timeout: float | None = 30) -> Shards:
@@ -52,10 +57,10 @@ class Federation:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
             left = max(0, deadline - time.monotonic())
-            shards = Shards(self._connection.sites(count, wait=left, patience=left))
-            online = [name for name, shard in shards.items() if shard.online]
+            sites = self._connection.sites(count, wait=left, patience=left)
+            online = [site.name for site in sites if site.online]
             if len(online) >= count:
-                return shards
+                return Shards(sites, self._connection)
             if time.monotonic() >= deadline:
                 raise Timeout(
                     f"After {timeout:g} seconds, {len(online)} of {count} sites are online "
@@ -66,13 +71,13 @@ class Federation:
         """The datasets of that name at the sites registered now, or at `sites`, joined in name order."""
         if not isinstance(dataset_type, str):
             raise InvalidArgument(f'The dataset type is {dataset_type!r}; expected a name such as "train".')
-        shards = self.shards
+        shards = self._registered()
 
         def open_at(site: str) -> RemoteEndpoint:
             try:
                 return open_endpoint(self._connection, site, dataset_type, self._reconnect_timeout)
             except Unavailable:
-                if shards[site].online and self.shards[site].online:
+                if shards[site].online and self._registered()[site].online:
                     raise
             raise Unavailable(f'Site "{site}" is offline. Wait for it, or leave it out with sites=[...].')
 
@@ -80,13 +85,8 @@ class Federation:
             return Dataset._over(SitesSource(list(pool.map(open_at, shards.select(sites)))))
 
     def dummy_shard(self, size: int = 100) -> DummyShardDescriptor:
-        """Random data with the structure, dtypes and shapes of the federation's real samples."""
-        shards = self.shards
-        candidates = [shards[name] for name in shards.select(None)]
-        model = next((shard for shard in candidates if shard.structure), candidates[0])
-        return DummyShardDescriptor(
-            model.sample_shape, model.target_shape, size, structure=model.structure, free_fields=list(model.free_fields)
-        )
+        """Random data in which each dataset has the structure, dtypes and shapes of the federation's real one."""
+        return DummyShard(self.shards, size)
 
     def submit(
         self,
@@ -125,7 +125,7 @@ class Federation:
         if validate is not None:
             tasks["validate"] = validate, validate_on
         settings = {
-            "sites": self.shards.select(sites),
+            "sites": self._registered().select(sites),
             "seed": None if seed is None else whole_number("seed", seed, 0, 2**64 - 1),
             "rounds": whole_number("rounds", rounds, 1),
             "strategy": describe_strategy(strategy),
@@ -156,7 +156,7 @@ class Federation:
         seed: int | None = None,
     ) -> dict[str, Any]:
         """`function(site, **params)` from each site, by site name. It needs approval as an experiment does."""
-        settings = {"sites": self.shards.select(sites), "seed": seed}
+        settings = {"sites": self._registered().select(sites), "seed": seed}
         call = self._submit(None, {"run": (function, "train")}, {}, params, settings)
         try:
             return call.wait(timeout)._results()

@@ -12,6 +12,7 @@ import grpc
 
 from legation import forking
 from legation.connection import Connection
+from legation.replies import Replies
 from legation_protos.v1 import data_pb2 as pb
 from legation_shared.data.survey import Survey
 from legation_shared.encoding import decode
@@ -19,9 +20,9 @@ from legation_shared.errors import InvalidArgument, LegationError, Unavailable
 from legation_shared.identity.home import Home
 from legation_shared.order.indices import Indices
 from legation_shared.processes import finalizer
-from legation_shared.streams.sites import decode_part, encode_error, encode_part
+from legation_shared.streams.sites import Link, decode_part, encode_error, encode_part
 from legation_shared.streams.socket_link import SocketLink
-from legation_shared.streams.source import Block, Reader
+from legation_shared.streams.source import Block
 from legation_shared.wire import framing, rpc
 from legation_shared.wire.director_client import persist
 from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
@@ -29,11 +30,17 @@ from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
 _OPENING_PATIENCE = 2  # seconds: enough for envoys to find a director that has just restarted
 
 
-def open_endpoint(connection: Connection, site: str, dataset: str, patience: float) -> "RemoteEndpoint":
-    def describe(channel: Any) -> Any:
-        return rpc.start_call(channel, DATA_SERVICE, "Describe", pb.DescribeRequest(dataset=dataset))
+def describe(connection: Connection, site: str, dataset: str, timeout: float | None = None) -> pb.DatasetInfo:
+    """Asks a site about a dataset, once. Only users who may stream there are answered."""
+    request = pb.DescribeRequest(dataset=dataset)
+    info: pb.DatasetInfo = connection.at_site(
+        site, lambda channel: rpc.start_call(channel, DATA_SERVICE, "Describe", request, timeout=timeout)
+    )
+    return info
 
-    info = persist(lambda: connection.at_site(site, describe), min(patience, _OPENING_PATIENCE))
+
+def open_endpoint(connection: Connection, site: str, dataset: str, patience: float) -> "RemoteEndpoint":
+    info = persist(lambda: describe(connection, site, dataset), min(patience, _OPENING_PATIENCE))
     return RemoteEndpoint(str(connection.home.path), site, dataset, survey_from_message(info), patience, connection)
 
 
@@ -63,7 +70,7 @@ class RemoteEndpoint:
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteEndpoint.from_handle, self._handle()
 
-    def connect(self) -> Reader:
+    def connect(self) -> Link:
         if relay := forking.relay_path():
             return SocketLink(relay, self._handle())
         return _GrpcLink(self, self.connection or _connection_for(self.home))
@@ -75,7 +82,8 @@ def _serve_child(child: socket.socket) -> None:
         try:
             with closing(RemoteEndpoint.from_handle(*decode(framing.receive(child))).connect()) as link:
                 while True:
-                    link.request(indices := decode(framing.receive(child)))
+                    indices, seed = decode(framing.receive(child))
+                    link.request(indices, seed)
                     left = len(indices)
                     while left:
                         part = link.receive()
@@ -94,15 +102,13 @@ class _Call:
     def __init__(self, channel: Any) -> None:
         self.channel, self.joiner = channel, framing.Joiner()
         self.requests: queue.SimpleQueue[pb.ReadRequest | None] = queue.SimpleQueue()
-        self.replies = rpc.start_call(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
-        self.close = finalizer(self, _Call._end, self.requests, self.replies)
+        self.replies = Replies(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
+        self._end_requests = finalizer(self, self.requests.put, None)
         forking.guard(self)
-        forking.guard(self.replies)
 
-    @staticmethod
-    def _end(requests: "queue.SimpleQueue[Any]", replies: Any) -> None:
-        replies.cancel()
-        requests.put(None)
+    def close(self) -> None:
+        self.replies.close()
+        self._end_requests()
 
 
 class _GrpcLink:
@@ -110,25 +116,25 @@ class _GrpcLink:
 
     def __init__(self, endpoint: RemoteEndpoint, connection: Connection) -> None:
         self._endpoint, self._connection = endpoint, connection
-        self._owed: deque[Indices] = deque()
+        self._owed: deque[tuple[Indices, int]] = deque()
         self._call: _Call | None = None
 
-    def request(self, indices: Indices) -> None:
-        self._owed.append(indices)
+    def request(self, indices: Indices, seed: int) -> None:
+        self._owed.append((indices, seed))
         if self._call:
-            self._send(self._call, indices)
+            self._send(self._call, indices, seed)
         elif len(self._owed) == 1:
             with suppress(Unavailable):  # `receive` tries again
                 self._start()
 
-    def _send(self, call: _Call, indices: Indices) -> None:
+    def _send(self, call: _Call, indices: Indices, seed: int) -> None:
         name, fingerprint = self._endpoint.dataset, self._endpoint.survey.fingerprint
-        call.requests.put(pb.ReadRequest(dataset=name, fingerprint=fingerprint, indices=indices.tobytes()))
+        call.requests.put(pb.ReadRequest(dataset=name, fingerprint=fingerprint, indices=indices.tobytes(), seed=seed))
 
     def _start(self) -> _Call:
         self._call = self._connection.at_site(self._endpoint.site, _Call)
-        for indices in self._owed:
-            self._send(self._call, indices)
+        for indices, seed in self._owed:
+            self._send(self._call, indices, seed)
         return self._call
 
     def receive(self) -> Block:
@@ -140,10 +146,11 @@ class _GrpcLink:
                 f'Site "{site}" has been away for over {patience:g} seconds. Once it is back, iterating again goes '
                 f"on from here; Federation(reconnect_timeout=...) waits longer. Last error: {error}"
             ) from None
-        if not 0 < part.length <= len(self._owed[0]):
-            raise InvalidArgument(f'Site "{site}" sent {part.length} rows for a request of {len(self._owed[0])}.')
-        if len(rest := self._owed.popleft()[part.length :]):
-            self._owed.appendleft(rest)
+        indices, seed = self._owed.popleft()
+        if not 0 < part.length <= len(indices):
+            raise InvalidArgument(f'Site "{site}" sent {part.length} rows for a request of {len(indices)}.')
+        if part.length < len(indices):
+            self._owed.appendleft((indices[part.length :], seed))
         return part
 
     def _next_part(self) -> Block:

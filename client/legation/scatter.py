@@ -99,7 +99,7 @@ def _detached(whole: Dataset, indices: Indices) -> Dataset:
     if source.site_count:
         return _view(whole, indices)
     rows = whole._lookups.read(indices) if len(indices) else []
-    held = HeldRows(rows, len(indices), source.free_fields, bool(source.marked))
+    held = HeldRows(rows, len(indices), source.free_fields, bool(source.unsteady))
     return Dataset._over(LocalSource(held, [held]), whole._functions)
 
 

@@ -1,14 +1,20 @@
 """What the sites have told the federation."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+from legation.connection import Connection
+from legation.remote import describe
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.data.shapes import Shape, format_shape, parse_shape
-from legation_shared.data.survey import Structure, format_structure
-from legation_shared.errors import NotFound, choices
+from legation_shared.data.survey import Structure, Survey, format_structure
+from legation_shared.errors import LegationError, NotFound, choices
 from legation_shared.text import Table, Tabular
 from legation_shared.wire.surveys import survey_from_message
+
+_ASKING_SECONDS = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,8 +34,7 @@ class ShardInfo(Tabular):
         return _table([self])
 
 
-def _info(site: pb.Site) -> ShardInfo:
-    surveys = {info.name: survey_from_message(info) for info in site.report.datasets}
+def _info(site: pb.Site, surveys: dict[str, Survey]) -> ShardInfo:
     first = next((survey for survey in (surveys.get("train"), *surveys.values()) if survey and survey.structure), None)
     return ShardInfo(
         site.name,
@@ -62,8 +67,31 @@ def _table(shards: Iterable[ShardInfo]) -> Table:
 class Shards(Tabular, Mapping[str, ShardInfo]):
     """The sites by name, as they were when asked for."""
 
-    def __init__(self, sites: Iterable[pb.Site]) -> None:
-        self._shards = {site.name: _info(site) for site in sites}
+    def __init__(self, sites: list[pb.Site], connection: Connection | None = None) -> None:
+        """With `connection`, sites are asked for the field names that they tell only users who may stream."""
+        self._connection = connection
+        self._online = {site.name for site in sites if site.online}
+        self._surveys = {
+            site.name: {info.name: survey_from_message(info) for info in site.report.datasets} for site in sites
+        }
+        withheld = [
+            (site, name) for site, found in self._surveys.items() for name in found if found[name].names_withheld
+        ]
+        with ThreadPoolExecutor(16, "legation-describe") as pool:
+            list(pool.map(lambda pair: self._ask(*pair), withheld))
+        self._shards = {site.name: _info(site, self._surveys[site.name]) for site in sites}
+
+    def _ask(self, site: str, dataset: str) -> None:
+        if self._connection and site in self._online:
+            with suppress(LegationError):
+                info = describe(self._connection, site, dataset, _ASKING_SECONDS)
+                self._surveys[site][dataset] = replace(survey_from_message(info), names_withheld=False)
+
+    def survey(self, site: str, dataset: str) -> Survey | None:
+        """What is known of a site's dataset. One that no site has reported is asked for."""
+        if not any(dataset in found for found in self._surveys.values()):
+            self._ask(site, dataset)
+        return self._surveys[site].get(dataset)
 
     def __getitem__(self, name: str) -> ShardInfo:
         if name not in self._shards:

@@ -61,7 +61,8 @@ def simulate(
                 raise InvalidArgument(f'"{name}" has {len(dataset)} samples, too few for {sites} sites.')
             groups = _by_label(dataset, label) if split == "dirichlet" else {None: list(range(len(dataset)))}
             for site, indices in enumerate(_divide(groups, proportions_of, sites, random)):
-                rows = stack(dataset[indices]) if dataset._functions else dataset._lookups.read(indices)
+                rows = dataset._lookups.read(indices, seed)
+                rows = stack(dataset._samples(rows, indices)) if dataset._functions else rows
                 varying = {path for path, column in leaves(rows) if isinstance(column, list)}
                 free = dataset._source.free_fields & varying if dataset._functions else dataset._source.free_fields
                 with open(folder / f"{site}-{number}", "wb") as file:

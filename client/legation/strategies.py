@@ -20,7 +20,7 @@ from legation_director.experiments.strategies import (
     TrimmedMean,
 )
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.tensors import is_tensor
+from legation_shared.experiments.tensors import is_tensor, metadata_of
 from legation_shared.experiments.weights import Layout, Weights
 
 __all__ = [
@@ -43,11 +43,12 @@ def aggregate(
     strategy: Strategy, weights: Weights, updates: Sequence[Weights], counts: Sequence[float], state: Any = None
 ) -> tuple[Weights, Any]:
     """One round of a strategy, exactly as the director does it. Pass the state returned to the next call."""
-    if len(updates) != len(counts) or len(updates) < strategy.fewest_sites() or not all(0 < n < np.inf for n in counts):
+    if not updates or len(updates) != len(counts) or not all(0 < n < np.inf for n in counts):
         raise InvalidArgument(
-            f"Found {len(updates)} updates and the counts {list(counts)}; expected at least "
-            f"{strategy.fewest_sites()} update(s), each with a count above 0."
+            f"Found {len(updates)} updates and the counts {list(counts)}; expected at least one update, each with a "
+            "count above 0."
         )
+    strategy.check_sites(len(updates))
     layout = Layout.of(weights)
     model, *blobs = (MemoryBlob(layout.size) for _ in range(len(updates) + 1))
     for blob, tensors in zip((model, *blobs), (weights, *updates), strict=True):
@@ -56,7 +57,7 @@ def aggregate(
         aggregation.check_values(layout, blob, model)
     after = MemoryBlob(layout.size), MemoryBlob(aggregation.slots_size(layout, strategy))
     aggregation.aggregate(layout, strategy, blobs, counts, (model, state), after)
-    return layout.unflatten(after[0].data, any(map(is_tensor, weights.values()))), after[1]
+    return layout.unflatten(after[0].data, any(map(is_tensor, weights.values())), metadata_of(weights)), after[1]
 
 
 class FedProx:

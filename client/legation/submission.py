@@ -14,12 +14,14 @@ from legation_shared.errors import InvalidArgument, choices
 from legation_shared.experiments.messages import MAX_JOB_BYTES, Job, Phase
 from legation_shared.experiments.params import params_for
 from legation_shared.experiments.parsing import parse, parse_job
-from legation_shared.experiments.tensors import is_tensor, pack
+from legation_shared.experiments.tensors import is_tensor, metadata_of, pack
 from legation_shared.experiments.weights import Layout
 from legation_shared.order.determinism import is_guarded, is_marked, refuse_if_guarded
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 from legation_shared.wire.framing import to_messages
+
+_QUICK_BYTES = 1 << 16  # less than this holds up no ping on any link
 
 Tasks = dict[Phase, tuple[Callable[..., Any], str]]  # for each phase, its function and its dataset
 
@@ -32,6 +34,7 @@ def submit(
         settings = settings | {"seed": secrets.randbits(53)}
     plan, key = parse(Plan, settings), secrets.token_hex(16)
     functions = {phase: function for phase, (function, _) in tasks.items()}
+    plan.check_new(validates="validate" in functions)
     _check_determinism(plan, functions)
     weights = weights.state_dict() if hasattr(weights, "state_dict") else weights
     layout, packed = Layout.of(weights), _pack_params({} if params is None else params, functions)
@@ -47,6 +50,7 @@ def submit(
         deterministic=is_guarded(),
         tensors=list(layout.entries),
         torch=any(map(is_tensor, weights.values())),
+        metadata=metadata_of(weights),
     )
     head = [*encode(key), *encode(vars(plan)), *encode(vars(parse_job(vars(job))))]
 
@@ -54,7 +58,7 @@ def submit(
         messages = to_messages(itertools.chain(head, layout.flatten(weights)))
         return rpc.start_call(channel, EXPERIMENT_SERVICE, "Submit", messages)
 
-    connection.director.using(send, connection.patience)
+    connection.director.using(send, connection.patience, uploading=layout.size + len(packed) > _QUICK_BYTES)
     return key
 
 

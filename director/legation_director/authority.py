@@ -1,5 +1,6 @@
 """The federation's certificate authority, and its record of who holds which key."""
 
+import logging
 import sqlite3
 import time
 from datetime import timedelta
@@ -13,7 +14,14 @@ from legation_shared.identity.certificates import Caller
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import ADMIN, DIRECTOR, Principal, check_name
 
+log = logging.getLogger("legation")
+
 MAX_INVITATION = timedelta(days=90)
+
+
+def revocations(database: sqlite3.Connection) -> dict[str, int]:
+    """For each user name that has ever been revoked, how many keys were. Every revocation of a member adds to it."""
+    return dict(database.execute("SELECT name, count(*) FROM keys WHERE role = 'user' AND withdrawn GROUP BY name"))
 
 
 class Authority:
@@ -23,8 +31,8 @@ class Authority:
         if not path.exists():
             if home.user_file.exists():
                 raise ConfigError(
-                    f"{home.path} belongs to a user of a federation whose CA is not there. "
-                    "Set LEGATION_HOME to another folder for the director."
+                    f"{home.path} belongs to a user of a federation, but holds no {path.relative_to(home.path)}. If "
+                    "the director has run here, restore that file. Otherwise set LEGATION_HOME to another folder."
                 )
             key = certificates.new_key()
             write_record(path, {"key": key, "certificate": certificates.new_authority(key)})
@@ -34,6 +42,7 @@ class Authority:
 
     def _read_withdrawn(self) -> None:
         self.withdrawn = {row[0] for row in self._database.execute("SELECT id FROM keys WHERE withdrawn")}
+        self.revocations = revocations(self._database)
 
     def identity(self, who: Principal, key: str | None = None) -> Identity:
         """An identity for use in the director's own home."""
@@ -44,8 +53,13 @@ class Authority:
         """Lets notebooks and envoys that share the home in without an invitation. Also renews the director's own."""
         self.own = self.identity(DIRECTOR)
         held = Identity.load(self._home.user_file).key if self._home.user_file.exists() else None
-        self.identity(ADMIN, held).save(self._home.user_file)
-        self.identity(Principal("home", "home")).save(self._home.standing_invitation)
+        try:
+            self.identity(ADMIN, held).save(self._home.user_file)
+            self.identity(Principal("home", "home")).save(self._home.standing_invitation)
+        except OSError as error:
+            if not held:
+                raise
+            log.error("The certificates in the director's home could not be renewed: %s", error)
 
     def admit(self, caller: Caller) -> None:
         if caller.key_id in self.withdrawn:

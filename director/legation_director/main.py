@@ -3,17 +3,19 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from legation_director.authority import Authority
 from legation_director.database import open_database
 from legation_director.experiments.service import ExperimentService
 from legation_director.experiments.store import Store
+from legation_director.experiments.upgrade import upgrade_experiments
 from legation_director.registry import Registry
 from legation_director.service import DirectorService
 from legation_director.settings import DirectorSettings
 from legation_shared.audit import Audit
+from legation_shared.errors import ConfigError
 from legation_shared.files import exclusive, read_record, write_record
 from legation_shared.identity.home import Home
 from legation_shared.identity.principal import Principal
@@ -32,17 +34,22 @@ async def run_director(
     """`listen` and `advertise` override the settings. `invite` says where to write whose invitation."""
     listen, advertise = listen or settings.listen, advertise or settings.advertise
     if not listen:  # members expect the director where it was
+        if not home.address_file.exists() and (home.director / "audit.jsonl").exists():
+            raise ConfigError(f"{home.address_file} is missing. Say where members expect the director, with --listen.")
         last = read_record(home.address_file) if home.address_file.exists() else {}
         listen, advertise = last.get("listen", f"127.0.0.1:{DEFAULT_DIRECTOR_PORT}"), advertise or last.get("advertise")
     if advertise:
         split_address(advertise)
     in_use = f"A director is already running in {home.path}. Stop it, or set LEGATION_HOME to another folder."
-    with exclusive(home.director, in_use), closing(open_database(home.director / "director.db")) as database:
-        audit = Audit(home.director)
+    with exclusive(home.director, in_use), ExitStack() as stack:
+        database = stack.enter_context(closing(open_database(home.director, upgrade_experiments)))
+        audit = Audit(home.director, reserve=True)  # results can then be fetched from a full disk
         authority = Authority(home, database, audit, settings.certificate_days)
         authority.furnish_home()
         registry = Registry(database, {"sample_shape": settings.sample_shape, "target_shape": settings.target_shape})
-        service = DirectorService(authority, registry, Store(home.director, database), audit)
+        store = stack.enter_context(closing(Store(home.director, database)))
+        service = DirectorService(authority, registry, store, audit)
+        stack.callback(service.experiments.stop)
         services = {
             DIRECTOR_SERVICE: service,
             EXPERIMENT_SERVICE: ExperimentService(service.experiments),
@@ -53,13 +60,17 @@ async def run_director(
             service.advertised = advertise or dialable(bound, from_here=False)
             for who, path in invite.items():
                 authority.invite_newcomer(who, path, service.advertised)
-            write_record(
-                home.address_file, {"address": dialable(bound, from_here=True), "listen": bound, "advertise": advertise}
-            )
+            _record_address(home, bound, advertise)
             log.info("The director is listening on %s, with its state in %s.", bound, home.path)
             while True:
                 await asyncio.sleep(min(86400, authority.lifetime.total_seconds() / 4))
-                try:
-                    authority.furnish_home()
-                except OSError as error:
-                    log.error("The certificates in the director's home could not be renewed: %s", error)
+                authority.furnish_home()
+
+
+def _record_address(home: Home, bound: str, advertise: str | None) -> None:
+    """Writes nothing if the address is on record, so that a director can start again on a full disk."""
+    address = {"address": dialable(bound, from_here=True), "listen": bound, "advertise": advertise}
+    with suppress(ConfigError):
+        if read_record(home.address_file) == address:
+            return
+    write_record(home.address_file, address)

@@ -1,5 +1,6 @@
 """Which sites there are, what they hold and whether they are online."""
 
+import logging
 import sqlite3
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from legation_protos.v1 import director_pb2 as pb
 from legation_shared.data.shapes import Shape, fits, format_shape, overlap, parse_shape
 from legation_shared.errors import Conflict, InvalidArgument, NotFound, choices
 from legation_shared.wire.address import split_address
+
+log = logging.getLogger("legation")
 
 MAX_REPORT_BYTES = 256 << 10
 
@@ -17,6 +20,7 @@ class Attachment:
 
     instance: str
     retired: bool = False
+    silent_seconds: int = 0
 
 
 class Registry:
@@ -53,10 +57,17 @@ class Registry:
             self._check_shape(name, field, parse_shape(getattr(report, field)))
         for other in sorted(self.reports.keys() - {name}, key=lambda site: -_written_lines(self.reports[site])):
             _check_meanings(name, report, other, self.reports[other])
-        if self.reports.get(name) != report:
-            with self._database:
-                self._database.execute("REPLACE INTO sites VALUES (?, ?)", [name, report.SerializeToString()])
-            self.reports[name] = report
+        if name not in self.reports or _lasting(self.reports[name]) != _lasting(report):
+            try:
+                with self._database:
+                    self._database.execute("REPLACE INTO sites VALUES (?, ?)", [name, _lasting(report)])
+            except sqlite3.OperationalError as error:  # the site reports again after a restart
+                log.error('The report of site "%s" could not be stored: %s', name, error)
+        self.reports[name] = report
+
+    def trouble(self, name: str) -> str:
+        """What holds up a site that is online, or ""."""
+        return self.reports[name].trouble if name in self.online else ""
 
     def _check_shape(self, name: str, field: str, shape: Shape) -> None:
         def refusal(expected: Shape, why: str) -> Conflict:
@@ -85,6 +96,14 @@ class Registry:
 
     def sites(self) -> list[pb.Site]:
         return [pb.Site(name=n, online=n in self.online, report=self.reports[n]) for n in sorted(self.reports)]
+
+
+def _lasting(report: pb.SiteReport) -> bytes:
+    """A report in its stored form."""
+    stored = pb.SiteReport()
+    stored.CopyFrom(report)
+    stored.ClearField("trouble")
+    return stored.SerializeToString(deterministic=True)
 
 
 def _written_lines(report: pb.SiteReport) -> int:

@@ -43,8 +43,12 @@ class RelayService:
     @allow("user")
     async def tunnel(self, messages: AsyncIterator[bytes], caller: Caller) -> AsyncIterator[bytes]:
         site = (await anext(messages, b""))[:100].decode(errors="replace")
-        if site not in self._online:
-            raise Unavailable(f'Site "{site}" is offline.')
+
+        def check_online() -> None:
+            if site not in self._online:
+                raise Unavailable(f'Site "{site}" is offline.')
+
+        current_call.get().require(check_online)
         with self._quota.held_by(caller.who.name):
             key, tunnel = secrets.token_hex(16), _Tunnel(site, messages, [current_call.get()])
             self._waiting[key] = tunnel

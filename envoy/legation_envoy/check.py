@@ -42,6 +42,8 @@ async def check_config(path: Path) -> None:
             raise LegationError("No dataset could be opened. List the names that work in dataset_types.")
         for name, survey in catalogue.surveys.items():
             print(f"\n{name}: {survey.length:,} samples of {format_structure(survey.structure)}")
+            if survey.non_deterministic:
+                print("  It is non-deterministic: marked so, or its samples differ between two reads.")
             if survey.length:
                 await _try_dataset(Gatherer(catalogue, loaders), name, survey)
 
@@ -49,7 +51,7 @@ async def check_config(path: Path) -> None:
 async def _try_dataset(gatherer: Gatherer, name: str, survey: Survey) -> None:
     async def read(indices: np.ndarray) -> list[Block]:
         async def request() -> AsyncIterator[Request]:
-            yield name, survey.fingerprint, indices
+            yield name, survey.fingerprint, indices, 0
 
         async with aclosing(gatherer.answer(request())) as parts:
             return [decode_part(b"".join(part.buffers)) async for part in parts]

@@ -12,7 +12,8 @@ from legation_envoy.catalogue import Catalogue
 from legation_envoy.gathering import Gatherer, Part, Request
 from legation_protos.v1 import data_pb2 as pb
 from legation_shared.audit import Audit
-from legation_shared.errors import InvalidArgument
+from legation_shared.errors import InvalidArgument, Unavailable
+from legation_shared.files import is_disk_full
 from legation_shared.identity.certificates import Caller
 from legation_shared.monitoring import meters
 from legation_shared.quota import Quota
@@ -25,12 +26,13 @@ _AUDIT_SECONDS = 5
 
 
 class _Ledger:
-    """What one call has sent. The first part is on record before it leaves, and totals every few seconds after."""
+    """What one call has sent. A dataset's first part is on record before it leaves, and totals every few seconds."""
 
     def __init__(self, audit: Audit, user: str) -> None:
         self._audit, self._user, self._due = audit, user, 0.0
         self._samples: Counter[str] = Counter()
         self._bytes: Counter[str] = Counter()
+        self._recorded: set[str] = set()
 
     def add(self, part: Part) -> None:
         if part.length:
@@ -39,14 +41,23 @@ class _Ledger:
             self._bytes[part.dataset] += size
             meters["streamed_samples_total"] += part.length
             meters["streamed_bytes_total"] += size
-            if time.monotonic() >= self._due:
-                self.close()
+            if part.dataset not in self._recorded or time.monotonic() >= self._due:
+                self._record()
+
+    def _record(self) -> None:
+        try:
+            self.close()
+        except OSError as error:
+            if is_disk_full(error):  # the stream waits, as for a site that is away
+                raise Unavailable("The site's disk is full, so it cannot record what would leave.") from None
+            raise
 
     def close(self) -> None:
         self._due = time.monotonic() + _AUDIT_SECONDS
         while self._samples:
             name, samples = self._samples.popitem()
             self._audit.record("streamed", user=self._user, dataset=name, samples=samples, bytes=self._bytes.pop(name))
+            self._recorded.add(name)
 
 
 class DataService:
@@ -57,7 +68,7 @@ class DataService:
     @allow("user")
     async def describe(self, request: pb.DescribeRequest, caller: Caller) -> pb.DatasetInfo:
         self._policy.require_stream(caller.who.name)
-        return survey_to_message(request.dataset, await self._catalogue.find(request.dataset))
+        return survey_to_message(request.dataset, await self._catalogue.find(request.dataset, publish=True))
 
     @allow("user")
     async def read(self, requests: AsyncIterator[pb.ReadRequest], caller: Caller) -> AsyncIterator[bytes]:
@@ -74,4 +85,4 @@ class DataService:
 def _parse(request: pb.ReadRequest) -> Request:
     if len(request.indices) % 8:
         raise InvalidArgument(f"A request has {len(request.indices)} bytes of indices; expected 8 for each.")
-    return request.dataset, request.fingerprint, np.frombuffer(request.indices, "<i8")
+    return request.dataset, request.fingerprint, np.frombuffer(request.indices, "<i8"), request.seed

@@ -21,6 +21,8 @@ from legation_shared.wire.director_client import DIRECTOR_SERVICE
 
 log = logging.getLogger("legation")
 
+_HEARTBEAT_SECONDS = 3
+
 
 class DirectorLink:
     def __init__(
@@ -31,7 +33,7 @@ class DirectorLink:
         on_briefing: Callable[[pb.Briefing, Any], None],
         on_loss: Callable[[], None],
     ) -> None:
-        """`address` is the data service's. `on_briefing` also gets the channel that the briefing came on."""
+        """`address` is the data service's. `on_briefing` also gets a channel for bulk data."""
         self._credentials, self._catalogue = credentials, catalogue
         self._on_briefing, self._on_loss = on_briefing, on_loss
         self._own = pb.SiteReport(instance=secrets.token_hex(16), address=address)
@@ -55,24 +57,29 @@ class DirectorLink:
             self._pause = min(self._pause * 1.5 + 0.02, 1)
             await asyncio.sleep(self._pause)
 
-    def dial(self) -> Any:
-        return rpc.dial(self._credentials.identity, self._credentials.director_address(), DIRECTOR, aio=True)
+    def dial(self, patient: bool = True) -> Any:
+        credentials = self._credentials
+        return rpc.dial(credentials.identity, credentials.director_address(), DIRECTOR, aio=True, patient=patient)
 
     async def _renew(self, channel: Any) -> None:
         while True:
             if self._credentials.due:
                 reply = await rpc.start_call(channel, DIRECTOR_SERVICE, "Renew", self._credentials.renewal_request())
-                self._credentials.renewed(reply.pem)
-                log.info("Renewed this site's certificate.")
+                try:
+                    self._credentials.renewed(reply.pem)
+                    log.info("Renewed this site's certificate.")
+                except OSError as error:
+                    log.error("This site's renewed certificate could not be stored: %s", error)
             await asyncio.sleep(1)
 
     async def _attach(self) -> None:
         address = self._credentials.director_address()
         self._credentials.check()
-        async with self.dial() as channel:
+        # Heartbeats have a connection of their own, so that none waits behind a model on a slow link.
+        async with self.dial(patient=False) as channel, self.dial() as bulk:
             call = rpc.start_call(channel, DIRECTOR_SERVICE, "Attach")
             try:
-                await first_of(self._listen(call, channel, address), self._report(call), self._renew(channel))
+                await first_of(self._listen(call, bulk, address), self._report(call), self._renew(channel))
             except grpc.RpcError as error:
                 raise rpc.translate(error, f"The director at {address}") from None
             finally:
@@ -95,5 +102,12 @@ class DirectorLink:
                 report = self._catalogue.report()
                 report.MergeFrom(self._own)
                 await call.write(report)
-                await changed.wait()
+                while not await _is_set_within(changed, _HEARTBEAT_SECONDS):
+                    await call.write(pb.SiteReport())
         await asyncio.Future()
+
+
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from legation_envoy.catalogue import Catalogue
 from legation_envoy.loaders import LoaderPool
+from legation_shared.data.fingerprints import mismatch
 from legation_shared.encoding import Buffer
 from legation_shared.errors import DataChanged, InvalidArgument, SampleError
 from legation_shared.order.indices import Indices, check_range
@@ -21,7 +22,7 @@ PART_BYTES = BLOCK_BYTES * 6 // 5  # with room for a poor estimate, a block goes
 PART_SECONDS = 0.2  # the longest that one stream keeps a loader from the others
 _WORTH_SHARING_SECONDS = 0.005
 
-Request = tuple[str, str, Indices]  # dataset, fingerprint, indices
+Request = tuple[str, str, Indices, int]  # dataset, fingerprint, indices, seed
 
 
 class Part(NamedTuple):
@@ -76,8 +77,13 @@ class Gatherer:
     async def _plan(
         self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore, part_bytes: int
     ) -> None:
-        async for name, fingerprint, indices in requests:
+        async for name, fingerprint, indices, seed in requests:
             survey = await self._catalogue.find(name)
+            if fingerprint != survey.fingerprint and mismatch(fingerprint, survey.fingerprint) == "home":
+                raise DataChanged(
+                    f'It has a new home, so "{name}" cannot be compared with what it was when the dataset was opened. '
+                    "Its data may well be the same. Open it again with fed.dataset() and start a new stream."
+                )
             if fingerprint != survey.fingerprint:
                 raise DataChanged(
                     f'"{name}" now holds other data ({survey.length:,} samples) than when the dataset was opened. '
@@ -90,11 +96,11 @@ class Gatherer:
             while start < len(indices):
                 await room.acquire()
                 part = indices[start : start + cost.part_length(len(indices), self._loaders.size, part_bytes)]
-                parts.put_nowait(asyncio.ensure_future(self._load(name, part, cost)))
+                parts.put_nowait(asyncio.ensure_future(self._load(name, part, seed, cost)))
                 start += len(part)
 
-    async def _load(self, name: str, indices: Indices, cost: _Cost) -> Part:
-        buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices)
+    async def _load(self, name: str, indices: Indices, seed: int, cost: _Cost) -> Part:
+        buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices, seed)
         # The estimates rise at once and fall by steps, as a few small samples say little about the next.
         cost.size = max(sum(map(len, buffers)) / len(indices), cost.size / 16)
         cost.seconds = max(seconds / len(indices), cost.seconds / 16, 1e-9)

@@ -1,12 +1,12 @@
 """The program of a loader process: answers calls to a `Shard`."""
 
-import logging
+import sys
 from contextlib import suppress
 
 from legation_envoy.children import meet_parent
 from legation_envoy.shard import Recipe, Shard
 from legation_shared.encoding import decode, encode
-from legation_shared.errors import LegationError, SampleError
+from legation_shared.errors import LegationError
 from legation_shared.processes import exit_now
 from legation_shared.streams.sites import encode_error
 from legation_shared.wire import framing
@@ -14,6 +14,7 @@ from legation_shared.wire import framing
 
 def main() -> None:
     envoy = meet_parent()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # it ends by being killed
     with suppress(ConnectionError):
         shard = Shard(Recipe(**decode(framing.receive(envoy))))
         while True:
@@ -22,10 +23,9 @@ def main() -> None:
                 result = getattr(shard, method)(*arguments)
                 reply = result if method == "read" else encode([result])
             except LegationError as error:
-                if isinstance(error, SampleError):
-                    logging.warning("In a loader process:", exc_info=error.__cause__)
-                reply = encode_error(error)
+                reply = encode_error(error, cause=True)
             framing.send(envoy, reply)
+            del reply
     exit_now(0)
 
 

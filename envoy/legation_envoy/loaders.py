@@ -1,28 +1,33 @@
-"""Runs a shard's methods without blocking the event loop: on a thread, in `workers` processes, or with Dask."""
+"""Calls a shard's methods in loader processes, or with Dask, so that a site's code cannot stop or crash the envoy."""
 
 import asyncio
 import logging
 import os
 import queue
+import select
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from legation_envoy.children import Child
 from legation_envoy.config import ShardConfig
 from legation_envoy.dask_loader import DaskLoader
-from legation_envoy.shard import Recipe, Shard
+from legation_envoy.shard import Recipe
+from legation_shared.data.descriptor import ArrayDataset, rows_to_send
 from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import SampleError, Unavailable
 from legation_shared.order.indices import Indices
-from legation_shared.streams.sites import decode_reply
+from legation_shared.streams.sites import decode_reply, encode_part, raise_if_error
+from legation_shared.streams.source import Block
 from legation_shared.wire import framing
 
 log = logging.getLogger("legation")
 
 _TRIES = 3
+_MORE_PATIENCE = 3  # each further try of a read gets this many times as long
+_TAKEN_OVER_BYTES = 1 << 30  # larger arrays stay in the loader, as they would be held twice for a moment
 
 
 class Loader(Protocol):
@@ -32,23 +37,13 @@ class Loader(Protocol):
     def close(self) -> None: ...
 
 
-class ThreadLoader:
-    def __init__(self, shard: Shard) -> None:
-        self._shard = shard
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._shard, method)(*arguments)
-
-    def close(self) -> None:
-        pass
-
-
 class ProcessLoader:
-    """A process that dies is replaced, and the call repeated."""
+    """A process that dies, or is stuck in a read, is replaced and the call repeated."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe, read_timeout: float) -> None:
+        self._recipe, self._read_timeout = recipe, read_timeout
         self._child: Child | None = None
+        self._verified: dict[str, str] = {}
         self._lock = threading.Lock()
         self._closed = False
 
@@ -57,25 +52,48 @@ class ProcessLoader:
             if self._closed:
                 raise Unavailable("The envoy is stopping.")
             if self._child is None:
-                self._child = Child("legation_envoy.loader_process", dict(os.environ))
+                self._child, self._verified = Child("legation_envoy.loader_process", dict(os.environ)), {}
                 framing.send(self._child.socket, encode(asdict(self._recipe)))
             return self._child
 
     def call(self, method: str, *arguments: Any) -> Any:
+        timeout = self._read_timeout
         for _ in range(_TRIES):
             try:
-                child = self._running()
-                framing.send(child.socket, encode((method, arguments)))
-                data = framing.receive(child.socket)
-            except OSError:
+                if method == "read":
+                    return self._read(arguments, timeout)
+                return decode_reply(self._exchange(method, arguments))[0]
+            except OSError as error:
                 if self._child is None:
                     raise
-                cause, self._child = self._child.stop(grace=1), None
-                log.warning("A loader process ended with %s.", cause)
-                continue
-            reply = decode_reply(data)
-            return [data] if method == "read" else reply[0]
-        raise SampleError(f"A loader process died {_TRIES} times in a row, last with {cause}.")
+                stuck = isinstance(error, TimeoutError)
+                cause, self._child = self._child.stop(grace=0 if stuck else 1), None
+                if stuck:
+                    cause = f"a read that had not returned after {timeout:g} seconds (see read_timeout_seconds)"
+                    timeout *= _MORE_PATIENCE
+                log.warning("A loader process ended with %s. Starting another.", cause)
+        raise SampleError(f"A loader process ended {_TRIES} times in a row, last with {cause}.")
+
+    def _read(self, arguments: tuple[Any, ...], timeout: float) -> list[Buffer]:
+        self._running()
+        if (fingerprints := arguments[0]) != self._verified:  # opening data may take any time
+            decode_reply(self._exchange("verify", (fingerprints,)))
+            self._verified = fingerprints
+        start = time.monotonic()
+        data = self._exchange("read", arguments, timeout)
+        self._read_timeout = max(self._read_timeout, _MORE_PATIENCE * (time.monotonic() - start))
+        raise_if_error(data)
+        return [data]
+
+    def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float | None = None) -> memoryview:
+        connection = self._running().socket
+        framing.send(connection, encode((method, arguments)))
+        if timeout:
+            waiting = select.poll()
+            waiting.register(connection, select.POLLIN)
+            if not waiting.poll(1000 * timeout):
+                raise TimeoutError
+        return framing.receive(connection)
 
     def close(self) -> None:
         with self._lock:
@@ -84,21 +102,28 @@ class ProcessLoader:
                 self._child.stop()
 
 
+class Read(NamedTuple):
+    """A read that a loader is at work on."""
+
+    dataset: str
+    indices: Indices
+    started: float
+
+
 class LoaderPool:
     def __init__(self, recipe: Recipe, config: ShardConfig) -> None:
         self._loaders: list[Loader]
-        self._own_shard: Shard | None = None
         if config.dask:
             cluster = DaskLoader(recipe, config.dask)
             self._loaders = [cluster] * (config.workers or 2 * cluster.workers)  # two calls each hide the round trips
-        elif config.workers:
-            self._loaders = [ProcessLoader(recipe) for _ in range(config.workers)]
         else:
-            self._own_shard = Shard(recipe)
-            self._loaders = [ThreadLoader(self._own_shard)]
+            self._loaders = [ProcessLoader(recipe, config.read_timeout_seconds) for _ in range(config.workers or 1)]
+        self._may_take_over = not (config.dask or config.workers)
+        self._arrays: dict[str, ArrayDataset] = {}
         self.size = len(self._loaders)
+        self.reads: dict[int, Read] = {}
+        """By thread."""
         self._threads = ThreadPoolExecutor(self.size, "legation-loader")
-        self._unfinished: set[Future[Any]] = set()
         self._idle: queue.SimpleQueue[Loader] = queue.SimpleQueue()
         self._idle.put(self._loaders[0])  # alone at first, so that one process does any downloading
 
@@ -109,26 +134,39 @@ class LoaderPool:
         for loader in others:
             self._idle.put(loader)
 
+    async def take_over(self) -> None:
+        """If the open datasets are plain arrays, serves them from here, which is faster, and ends the loader."""
+        if self._may_take_over and (arrays := await self.call("arrays", _TAKEN_OVER_BYTES)):
+            for name, rows in arrays.items():
+                self._arrays[name] = ArrayDataset(*rows) if isinstance(rows, tuple) else ArrayDataset(rows)
+            self.close()
+
     async def call(self, method: str, *arguments: Any) -> Any:
-        return (await self._timed(method, arguments))[0]
-
-    async def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> tuple[list[Buffer], float]:
-        """Encoded rows, and the seconds that a loader spent on them."""
-        arguments = fingerprints, name, indices
-        if self._own_shard and not self._unfinished and self._own_shard.is_in_memory(fingerprints, name):
-            return self._call("read", arguments)  # this cannot block, and costs less than waking a thread
-        return await self._timed("read", arguments)
-
-    async def _timed(self, method: str, arguments: tuple[Any, ...]) -> tuple[Any, float]:
         """Cancelling drops a call that has not begun."""
-        self._unfinished.add(call := self._threads.submit(self._call, method, arguments))
-        call.add_done_callback(self._unfinished.discard)
-        return await asyncio.wrap_future(call)
+        return await asyncio.wrap_future(self._threads.submit(self._call, method, *arguments))
 
-    def _call(self, method: str, arguments: tuple[Any, ...]) -> tuple[Any, float]:
-        loader, start = self._idle.get(), time.perf_counter()
+    async def read(
+        self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int
+    ) -> tuple[list[Buffer], float]:
+        """Encoded rows, and the seconds spent on them."""
+        if not self._arrays:
+            return await asyncio.wrap_future(self._threads.submit(self._read, fingerprints, name, indices, seed))
+        start = time.perf_counter()
+        rows = rows_to_send(self._arrays[name], indices)
+        seconds = time.perf_counter() - start
+        return encode_part(Block(rows, len(indices), 0, seconds)), seconds
+
+    def _read(self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int) -> tuple[list[Buffer], float]:
+        read = self.reads[threading.get_ident()] = Read(name, indices, time.monotonic())
         try:
-            return loader.call(method, *arguments), time.perf_counter() - start
+            return self._call("read", fingerprints, name, indices, seed), time.monotonic() - read.started
+        finally:
+            del self.reads[threading.get_ident()]
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        loader = self._idle.get()
+        try:
+            return loader.call(method, *arguments)
         finally:
             self._idle.put(loader)
 

@@ -12,13 +12,14 @@ from legation_envoy.catalogue import Catalogue
 from legation_envoy.config import load_config
 from legation_envoy.data_service import DataService
 from legation_envoy.director_link import DirectorLink
+from legation_envoy.experiments.approvals import Approvals
 from legation_envoy.experiments.assignment import Premises
 from legation_envoy.experiments.assignments import Assignments
 from legation_envoy.experiments.worker import worker_account
 from legation_envoy.gathering import Gatherer
 from legation_envoy.loaders import LoaderPool
 from legation_envoy.shard import Recipe
-from legation_envoy.site_identity import fingerprint_key, site_identity
+from legation_envoy.site_identity import site_identity, site_key
 from legation_envoy.tunnels import Tunnels
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.audit import Audit
@@ -36,8 +37,6 @@ log = logging.getLogger("legation")
 
 @dataclass(frozen=True)
 class EnvoyOptions:
-    """Paths are absolute, since loading a descriptor changes the working directory."""
-
     name: str
     config: Path
     invitation: Path | None = None
@@ -64,8 +63,9 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
     async with AsyncExitStack() as stack:
         in_use = f'An envoy named "{name}" is already running in {home.path}. Stop it, or choose another name.'
         stack.enter_context(exclusive(folder, in_use))
-        # A throwaway home has no lasting key, yet saved stream states should outlive it.
-        key = b"" if options.local_folder else fingerprint_key(folder)
+        Approvals(folder).check()
+        # A throwaway home has no lasting key, yet saved stream states and random draws should outlive it.
+        key = b"" if options.local_folder else site_key(folder)
         recipe = Recipe.of(config, options.local_folder or options.config.parent, key)
         loaders = stack.enter_context(closing(LoaderPool(recipe, config)))
         catalogue = Catalogue(name, loaders)
@@ -75,7 +75,7 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         gatherer = Gatherer(catalogue, loaders)
 
         devices = Counter(dict.fromkeys([f"cuda:{number}" for number in config.cuda_devices] or ["cpu"], 0))
-        assignments = Assignments(Premises(folder, policy, catalogue, gatherer, account, devices))
+        assignments = Assignments(Premises(folder, key, policy, catalogue, gatherer, account, devices))
         stack.push_async_callback(assignments.stop)
 
         sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path
@@ -89,9 +89,13 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
 
         def on_briefing(briefing: pb.Briefing, channel: Any) -> None:
             policy.briefed(frozenset(briefing.withdrawn_keys))
-            assignments.follow(briefing.experiments, channel)
+            assignments.follow(briefing, channel)
             tunnels.follow(briefing.tunnels)
 
-        link = DirectorLink(credentials, catalogue, address, on_briefing, policy.lost_director)
+        def on_loss() -> None:
+            policy.lost_director()
+            tunnels.drop_all()
+
+        link = DirectorLink(credentials, catalogue, address, on_briefing, on_loss)
         tunnels = Tunnels(f"{sockets}/data", link.dial)
-        await first_of(link.keep_attached(), policy.follow_config())
+        await first_of(link.keep_attached(), policy.follow_config(), catalogue.watch_reads())

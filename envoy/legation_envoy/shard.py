@@ -1,26 +1,26 @@
-"""A loaded descriptor and its datasets. All of a site's own code is called from here, one call at a time."""
+"""A loaded descriptor and its datasets. All of a site's own code is called from here, never in the envoy's process."""
 
 import gc
 import os
-import secrets
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from legation_envoy.config import ShardConfig
-from legation_envoy.readers.base import Reader
+from legation_envoy.readers.base import Reader, names_from_files
 from legation_envoy.template import arguments_for, blame, find_template
 from legation_shared.config import guess_types
-from legation_shared.data.descriptor import ShardDescriptor
+from legation_shared.data.descriptor import ShardDescriptor, all_rows
 from legation_shared.data.meanings import Meaning
 from legation_shared.data.reading import RowReader
+from legation_shared.data.samples import size_of
 from legation_shared.data.shapes import parse_shape
-from legation_shared.data.survey import Survey, declared, survey
+from legation_shared.data.survey import Survey, declared, field_names, survey
 from legation_shared.encoding import Buffer
 from legation_shared.errors import ConfigError, DataChanged, InvalidArgument, NotFound, SampleError
-from legation_shared.order.determinism import seed_globals
+from legation_shared.order.generators import seed_globals
 from legation_shared.order.indices import Indices
 from legation_shared.streams.sites import encode_part
 from legation_shared.streams.source import Block
@@ -64,7 +64,7 @@ class Shard:
         seed_globals(0)
         build = find_template(recipe.template)
         arguments = arguments_for(build, recipe.written, recipe.guessed)
-        seed_globals(0)  # again, as the import may have brought in PyTorch
+        seed_globals(0)  # again, as the import may have drawn
         try:
             return build(**arguments)
         except (Exception, SystemExit) as error:
@@ -109,7 +109,6 @@ class Shard:
                     f'The samples of "{disturbed}" change when another dataset is opened. '
                     "Have get_dataset leave shared and global state alone."
                 )
-        seed_globals(secrets.randbits(32))  # random augmentation must differ from loader to loader
         return {name: asdict(self._surveys[name]) for name in names}
 
     def _open(self, descriptor: Any, name: str) -> None:
@@ -122,10 +121,11 @@ class Shard:
             raise NotFound(f'get_dataset("{name}") returned None.')
         try:
             reader = RowReader(dataset)
-            self._surveys[name] = survey(reader, [dataset, descriptor], self.recipe.key)
+            found = survey(reader, [dataset, descriptor], self.recipe.key)
         except Exception as error:
             raise blame(f'Opening the dataset "{name}" of {self.recipe.template}', error) from error
         self._readers[name] = reader
+        self._surveys[name] = replace(found, names_withheld=bool(field_names(found.structure) & names_from_files))
 
     def _disturbed(self, names: list[str]) -> str | None:
         for name in names:
@@ -138,7 +138,10 @@ class Shard:
     def verify(self, fingerprints: dict[str, str]) -> None:
         """Opens these datasets if need be, and refuses to go on if they hold other data."""
         if fingerprints.keys() - self._readers.keys():
-            self.open(list(fingerprints))
+            try:
+                self.open(list(fingerprints))
+            except (ConfigError, NotFound) as error:
+                raise DataChanged(f"The data that the envoy reported can no longer be opened. {error}") from error
         for name, fingerprint in fingerprints.items():
             if self._surveys[name].fingerprint != fingerprint:
                 raise DataChanged(
@@ -146,16 +149,19 @@ class Shard:
                     "restart the envoy. If the descriptor shuffles or lists files, seed it or sort them."
                 )
 
-    def is_in_memory(self, fingerprints: dict[str, str], name: str) -> bool:
-        """Whether `read` would run none of the site's code and touch no file, so that any thread may call it."""
-        return fingerprints.keys() <= self._readers.keys() and self._readers[name].in_memory
+    def arrays(self, most_bytes: int) -> dict[str, Any] | None:
+        """Each open dataset's arrays, if all are plain arrays in memory and not too large. Otherwise None."""
+        if not all(reader.in_memory for reader in self._readers.values()):
+            return None
+        arrays = {name: all_rows(reader.dataset) for name, reader in self._readers.items()}
+        return arrays if size_of(arrays) <= most_bytes else None
 
-    def read(self, fingerprints: dict[str, str], name: str, indices: Indices) -> list[Buffer]:
+    def read(self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int) -> list[Buffer]:
         self.verify(fingerprints)
         start = time.perf_counter()
         gc.disable()  # or it would walk the samples of a block again and again while they pile up
         try:
-            rows = self._readers[name].read_to_send(indices)
+            rows = self._readers[name].read_to_send(indices, seed)
             return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
         except InvalidArgument as error:
             raise SampleError(str(error)) from None

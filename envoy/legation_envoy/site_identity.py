@@ -1,4 +1,4 @@
-"""Finds or obtains a site's identity and its fingerprint key."""
+"""Finds or obtains a site's identity and its secret key."""
 
 import asyncio
 import logging
@@ -6,7 +6,8 @@ import secrets
 from dataclasses import replace
 from pathlib import Path
 
-from legation_shared.errors import ConfigError, Unavailable
+from legation_shared.audit import Audit
+from legation_shared.errors import AccessDenied, ConfigError, Damaged, Unavailable
 from legation_shared.files import read_record, write_record
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import Principal
@@ -39,10 +40,17 @@ def _identity(home: Home, who: Principal, invitation_file: Path | None, director
         invitation = read_invitation(invitation_file)
         if invitation.who != who:
             raise ConfigError(f"{invitation_file} invites {invitation.who}, not {who}. Check --name and --invite.")
-        return enrol(home, replace(invitation, director=director or invitation.director), who, patience=0)
+        try:
+            return enrol(home, replace(invitation, director=director or invitation.director), who, patience=0)
+        except AccessDenied as error:
+            raise AccessDenied(
+                f"{error}" if held else f"{error} If this site has run before, restore {path}."
+            ) from None
     if held:
         return held
     if not home.standing_invitation.exists():
+        if Audit(path.parent).path.exists():
+            raise Damaged(f"{path} is missing, though this site has run before. Restore it, or pass a new --invite.")
         raise Unavailable(
             f"No director has started in {home.path}. For a director elsewhere, pass --invite FILE, "
             f"which its admin makes with: legation invite site {who.name} -o FILE."
@@ -51,8 +59,14 @@ def _identity(home: Home, who: Principal, invitation_file: Path | None, director
     return enrol(home, invitation, who, patience=0)
 
 
-def fingerprint_key(folder: Path) -> bytes:
+def site_key(folder: Path) -> bytes:
+    """The secret that the site's fingerprints, and the random draws of its tasks, follow from."""
     path = folder / "fingerprint.json"
     if not path.exists():
+        if (folder / "identity.json").exists():
+            raise Damaged(
+                f"{path} is missing. Restore it from a backup. To start afresh instead, remove identity.json beside "
+                "it and enrol again; experiments and streams under way then cannot go on."
+            )
         write_record(path, {"key": secrets.token_hex(32)})
     return bytes.fromhex(read_record(path)["key"])

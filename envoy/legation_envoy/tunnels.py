@@ -26,6 +26,11 @@ class Tunnels:
         for key in set(waiting) - self._tasks.keys():
             self._tasks[key] = asyncio.create_task(self._answer(key))
 
+    def drop_all(self) -> None:
+        """For when the director has gone, which a tunnel's own connection is too patient to notice."""
+        for task in self._tasks.values():
+            task.cancel()
+
     async def _answer(self, key: str) -> None:
         loop = asyncio.get_running_loop()
 

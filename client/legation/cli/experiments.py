@@ -33,6 +33,8 @@ def show(name: str, source: bool) -> None:
     say(f"{experiment!r}\n\nsites: {', '.join(experiment.sites)}\nseed: {experiment.seed}")
     if best := experiment.best_round:
         say(f"best round: {best}")
+    for remark in experiment.remarks:
+        say(f"remark: {remark}")
     if error := experiment.error:
         say(f"error: {error}")
 

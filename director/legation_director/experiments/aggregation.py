@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from legation_director.experiments.blobs import Blob
-from legation_director.experiments.strategies import Strategy, Vector
+from legation_director.experiments.strategies import LARGEST_CHANGE, FedAvg, Strategy, Vector
 from legation_shared.encoding import raw_bytes
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.weights import Layout, Segment
@@ -59,10 +59,11 @@ def aggregate(
     shares = strategy.shares(np.array(counts, np.float64), lambda: _gram(layout, updates, model))
     for part in _slices(layout):
         vectors = [_read(update, part) for update in updates]
+        rule = strategy if part.learned else strategy.for_statistics()
         if not part.is_float:
-            after[0].append(raw_bytes(_combine_integers(strategy, vectors, shares)))
+            after[0].append(raw_bytes(_combine_integers(rule, vectors, shares)))
             continue
-        values = strategy.combine(vectors, shares)
+        values = rule.combine(vectors, shares)
         if strategy.slots and part.learned:
             shape, size = (strategy.slots, len(values)), 8 * strategy.slots * len(values)
             held = np.frombuffer(slots.read(done, done + size)).reshape(shape) if slots else np.zeros(shape)
@@ -80,6 +81,9 @@ def aggregate(
 
 def _combine_integers(strategy: Strategy, vectors: list[Vector], shares: Vector) -> Any:
     """Rounds to the nearest. Only differences pass through floats, so large counters stay exact."""
+    if cut := strategy.outliers(len(vectors)):  # dropped first, as differences from a wild value would be rounded
+        kept = list(np.sort(vectors, axis=0)[cut:-cut])
+        return _combine_integers(FedAvg(), kept, np.full(len(kept), 1 / len(kept)))
     unsigned = f"u{vectors[0].itemsize}"
     lowest = np.minimum.reduce(vectors).view(unsigned)
     above = [vector.view(unsigned) - lowest for vector in vectors]
@@ -90,10 +94,10 @@ def _combine_integers(strategy: Strategy, vectors: list[Vector], shares: Vector)
 def _gram(layout: Layout, updates: Sequence[Blob], model: Blob) -> Vector:
     products = np.zeros((len(updates), len(updates)))
     for part in _slices(layout):
-        if part.is_float:
+        if part.learned:
             changes = np.array([_read(update, part) for update in updates], np.float64)
             current = _read(model, part).astype(np.float64)
             changes -= current
             changes[:, np.isinf(current)] = 0
-            products += changes.clip(-1e100, 1e100, out=changes) @ changes.T
+            products += changes.clip(-LARGEST_CHANGE, LARGEST_CHANGE, out=changes) @ changes.T
     return products

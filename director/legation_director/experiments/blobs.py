@@ -1,14 +1,17 @@
 """Bytes that are written once, in order, then read at will: in memory when small, otherwise on disk."""
 
 import asyncio
+import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import IO, TypeVar
 
+from legation_shared.checksums import Checksum
 from legation_shared.encoding import Buffer
+from legation_shared.errors import Damaged
 from legation_shared.files import owner_only
 from legation_shared.wire.flow import CHUNK_BYTES
 from legation_shared.wire.framing import blank
@@ -31,18 +34,28 @@ class Blob:
     def read(self, start: int, stop: int) -> Buffer:
         raise NotImplementedError
 
-    async def pieces(self) -> AsyncIterator[Buffer]:
-        for start in range(0, self.size, CHUNK_BYTES):
-            yield self.read(start, min(start + CHUNK_BYTES, self.size))
+    def chunks(self, length: int = CHUNK_BYTES) -> Iterator[Buffer]:
+        """All the bytes, in order."""
+        for start in range(0, self.size, length):
+            yield self.read(start, min(start + length, self.size))
 
-    def save(self, path: Path, header: bytes = b"") -> None:
+    async def pieces(self) -> AsyncIterator[Buffer]:
+        for chunk in self.chunks():
+            yield chunk
+
+    def verify(self) -> None:
+        """Raises Damaged unless the bytes are those that were written."""
+
+    def save(self, path: Path, header: bytes = b"") -> Checksum:
         """Makes `header` and the bytes durable at `path`, but for the entry in its folder."""
+        checksum = Checksum()
         with open(path, "wb", opener=owner_only) as file:
-            file.write(header)
-            for start in range(0, self.size, CHUNK_BYTES):
-                file.write(self.read(start, min(start + CHUNK_BYTES, self.size)))
+            for chunk in itertools.chain([header], self.chunks()):
+                checksum = checksum.extended(chunk)
+                file.write(chunk)
             file.flush()
             os.fsync(file)
+        return checksum
 
 
 class MemoryBlob(Blob):
@@ -65,18 +78,8 @@ class FileBlob(Blob):
         weakref.finalize(self, file.close)
 
     @staticmethod
-    def create(path: Path, size: int, header: bytes = b"") -> "FileBlob":
-        blob = FileBlob(open(path, "w+b", buffering=0, opener=owner_only), len(header), size)  # noqa: SIM115
-        blob.append(header)
-        return blob
-
-    @staticmethod
     def temporary(folder: Path, size: int) -> "FileBlob":
         return FileBlob(tempfile.TemporaryFile(dir=folder, buffering=0), 0, size)
-
-    @staticmethod
-    def open(path: Path, offset: int = 0) -> "FileBlob":
-        return FileBlob(open(path, "rb", buffering=0), offset, path.stat().st_size - offset)
 
     def append(self, data: Buffer) -> None:
         while data:
@@ -85,11 +88,68 @@ class FileBlob(Blob):
     def read(self, start: int, stop: int) -> Buffer:
         data = os.pread(self._file.fileno(), stop - start, self._offset + start)
         if len(data) < stop - start:
-            raise OSError(f"{self._file.name} is cut short")
+            raise self._cut_short()
         return data
 
-    def save(self, path: Path, header: bytes = b"") -> None:
-        if str(self._file.name) == str(path):
-            os.fsync(self._file)
-        else:
-            super().save(path, header)
+    def _cut_short(self) -> Exception:
+        return OSError("a temporary file is cut short")
+
+
+class StoredBlob(FileBlob):
+    """The last `size` bytes of a named file. Each pass over `chunks` checks the whole file."""
+
+    def __init__(self, path: Path, file: IO[bytes], size: int, header_size: int, checksum: Checksum) -> None:
+        super().__init__(file, header_size, size)
+        self._path, self._checksum = path, checksum
+
+    @staticmethod
+    def create(path: Path, size: int, header: bytes = b"") -> "StoredBlob":
+        file = open(path, "w+b", buffering=0, opener=owner_only)  # noqa: SIM115 (the blob closes it)
+        blob = StoredBlob(path, file, size, len(header), Checksum())
+        blob.append(header)
+        return blob
+
+    @staticmethod
+    def open(path: Path, checksum: Checksum | None, size: int | None = None) -> "StoredBlob":
+        """`checksum` is the whole file's, if one is on record. Without `size`, the file has no header."""
+        if checksum is None or not path.exists() or path.stat().st_size != checksum.size:
+            raise _damaged(path)
+        size = checksum.size if size is None else size
+        return StoredBlob(path, open(path, "rb", buffering=0), size, checksum.size - size, checksum)
+
+    def append(self, data: Buffer) -> None:
+        self._checksum = self._checksum.extended(data)
+        super().append(data)
+
+    def chunks(self, length: int = CHUNK_BYTES) -> Iterator[Buffer]:
+        """The last one is held back if the file is damaged, so that no reader ever has all of it."""
+        found = Checksum().extended(self.read(-self._offset, 0))
+        self._compare(found)
+        for chunk in super().chunks(length):
+            found = found.extended(chunk)
+            self._compare(found)
+            yield chunk
+
+    def _compare(self, found: Checksum) -> None:
+        if found.size == self._checksum.size and found != self._checksum:
+            raise _damaged(self._path)
+
+    def verify(self) -> None:
+        for _ in self.chunks(_INLINE_BYTES):
+            pass
+
+    def save(self, path: Path, header: bytes = b"") -> Checksum:
+        """It is at `path` already."""
+        os.fsync(self._file)
+        return self._checksum
+
+    def _cut_short(self) -> Exception:
+        return _damaged(self._path)
+
+
+def _damaged(path: Path) -> Damaged:
+    within_home = Path(*path.parts[-4:])
+    return Damaged(
+        f"The file {within_home} in the director's home is missing or damaged. Its admin can restore it from a "
+        "backup, and start the director again."
+    )

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
 from legation_director.experiments.strategies import build_strategy
-from legation_shared.errors import InvalidArgument, choices
+from legation_shared.errors import InvalidArgument
 from legation_shared.order.permutation import Permutation, derive_seed
 
 Row = dict[str, Any]
@@ -41,8 +41,15 @@ class Plan:
         fewest = self.min_sites or self.per_round
         if fewest > self.per_round:
             raise InvalidArgument(f"min_sites is {fewest}, but a round has only {self.per_round} site(s). Lower it.")
-        if fewest < (needed := build_strategy(*self.strategy).fewest_sites()):
-            raise InvalidArgument(f"{self.strategy[0]} needs {needed} sites in a round, but one may have {fewest}.")
+
+    def check_new(self, validates: bool) -> None:
+        """Refuses a plan that cannot give what it asks for. Plans that are already stored are not held to this."""
+        build_strategy(*self.strategy).check_sites(self.min_sites or self.per_round)
+        if self.best and not validates and self.per_round < len(self.sites):
+            raise InvalidArgument(
+                "With fraction, each round's training metrics come from other sites, so best cannot compare them. "
+                "Add a validate function, which all sites run."
+            )
 
     @property
     def per_round(self) -> int:
@@ -90,44 +97,15 @@ def metric_rows(number: int, phase: str, by_site: Mapping[str, dict[str, float]]
     rows: list[Row] = [{"site": site, **by_site[site]} for site in sorted(by_site)]
     overall: Row = {"site": None}
     for name in dict.fromkeys(name for site in sorted(by_site) for name in by_site[site]):
-        if counted := [row for row in rows if name in row and row["num_examples"]]:
+        if counted := rows_that_count(rows, name):
             total = sum(row["num_examples"] for row in counted)
             overall[name] = sum(row[name] * row["num_examples"] for row in counted) / total
+        elif any(name in row and row["num_examples"] for row in rows):
+            overall[name] = math.nan
     overall["num_examples"] = sum(row["num_examples"] for row in rows)
     return [{"round": number, "phase": phase, **row} for row in (*rows, overall)]
 
 
-@dataclass(frozen=True)
-class Progress:
-    """What a restarted director needs, beside the checkpoint of `round`."""
-
-    round: int = 0
-    best_round: int = 0
-    best_value: float | None = None
-    states: dict[str, str] = field(default_factory=dict)
-    """For each site, the key of its `site.state`."""
-    data: dict[str, str] = field(default_factory=dict)
-    """For each site, the fingerprints of the datasets that it began with."""
-    metrics: dict[str, float] = field(default_factory=dict)
-
-    def after(self, plan: Plan, rows: list[Row], states: dict[str, str]) -> "Progress":
-        """Where train and validate give a metric of one name, validate's counts. Ties keep the earlier round."""
-        overall = {key: value for row in rows if row["site"] is None for key, value in row.items()}
-        metrics = {key: overall[key] for key in overall if key not in ("round", "phase", "site", "num_examples")}
-        moved = replace(self, round=self.round + 1, states=dict(states), metrics=metrics)
-        if plan.best is None:
-            return moved
-        name, direction = plan.best
-        if name not in metrics:
-            if self.round:
-                return moved
-            raise InvalidArgument(f'best names the metric "{name}", which no site returned. {choices(name, metrics)}')
-        sign = 1 if direction == "max" else -1
-        if math.isnan(metrics[name]) or (
-            self.best_value is not None and sign * metrics[name] <= sign * self.best_value
-        ):
-            return moved
-        return replace(moved, best_round=moved.round, best_value=metrics[name])
-
-    def keeps(self, plan: Plan, number: int) -> bool:
-        return self.round - plan.keep_rounds < number <= self.round or 0 < number == self.best_round
+def rows_that_count(rows: list[Row], name: str) -> list[Row]:
+    """The rows of the sites that enter a metric's mean: those with examples, and a value that is not NaN."""
+    return [row for row in rows if row["site"] and row["num_examples"] and not math.isnan(row.get(name, math.nan))]

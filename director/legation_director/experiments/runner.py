@@ -4,19 +4,22 @@ import asyncio
 import logging
 import math
 import sqlite3
-from collections.abc import Callable, Collection
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
+from functools import cached_property
 
 from legation_director.experiments.aggregation import aggregate, slots_size
-from legation_director.experiments.blobs import Blob, FileBlob, MemoryBlob, offload
-from legation_director.experiments.rounds import Failure, Progress, Row, Tally, metric_rows
-from legation_director.experiments.store import Record, Store
+from legation_director.experiments.blobs import Blob, FileBlob, MemoryBlob, StoredBlob, offload
+from legation_director.experiments.progress import Progress, undefined_metrics
+from legation_director.experiments.record import Record, slots_file, weights_file
+from legation_director.experiments.rounds import Failure, Row, Tally, metric_rows
+from legation_director.experiments.store import Files, Store
 from legation_director.experiments.strategies import build_strategy
-from legation_shared.errors import InvalidArgument
+from legation_director.registry import Registry
+from legation_shared.errors import Damaged, InvalidArgument
 from legation_shared.experiments.messages import Job, Outcome, Phase, Reply
+from legation_shared.experiments.proposals import Proposal
 from legation_shared.experiments.weights import Layout
 from legation_shared.monitoring import meters
 from legation_shared.waiting import Changes
@@ -36,19 +39,22 @@ class Stage:
     weights: Blob
     tally: Tally
     replies: dict[str, tuple[Reply, Blob]] = field(default_factory=dict)
+    drops: Counter[str] = field(default_factory=Counter)
+    """How often each site's connection was lost while it was at work on this stage."""
 
 
 class _Halt(Exception):
-    def __init__(self, outcome: Outcome, failure: Failure | None = None) -> None:
-        self.outcome, self.failure = outcome, failure
+    def __init__(self, outcome: Outcome, failure: Failure | None = None, lasting: bool = True) -> None:
+        """An end that is not `lasting` is not stored, so the next start of the director tries again."""
+        self.outcome, self.failure, self.lasting = outcome, failure, lasting
 
 
 class Runner:
     """Sites' sessions take their tasks from `stage`, and hand their replies to `accept` and `refuse`."""
 
-    def __init__(self, record: Record, job: Job, store: Store, online: Collection[str]) -> None:
+    def __init__(self, record: Record, job: Job, store: Store, registry: Registry) -> None:
         self.record, self.job, self.layout = record, job, Layout(job.tensors)
-        self._store, self._online, self._plan = store, online, record.plan
+        self._store, self._registry, self._plan = store, registry, record.plan
         self._strategy, self._header = build_strategy(*record.plan.strategy), self.layout.safetensors_header()
         self.stage: Stage | None = None
         self.stages = Changes()
@@ -63,6 +69,13 @@ class Runner:
         self._progress = record.progress  # may be one round ahead of the record's
         self._committing: asyncio.Task[None] | None = None
         self._halt: _Halt | None = None
+
+    @cached_property
+    def proposal(self) -> Proposal:
+        return Proposal.of(self.job, self.record.progress.revocations)
+
+    def wants(self, site: str) -> bool:
+        return site in self._plan.sites and not self._halt
 
     def notify(self) -> None:
         self._news.announce()
@@ -82,7 +95,7 @@ class Runner:
             )
         else:
             text = str(public_error(error))
-        self._stop(_Halt("failed", Failure(text)))
+        self._stop(_Halt("failed", Failure(text), lasting=not isinstance(error, Damaged)))
 
     def _stop(self, halt: _Halt) -> None:
         self._halt = self._halt or halt
@@ -116,16 +129,31 @@ class Runner:
         """The sites that the stage lacks and that are not at work on it, each with the reason."""
         found = {}
         for site in self.stage.tally.missing() if self.stage else ():
-            if site in self.standing and self.standing[site].kind == "awaiting":
-                found[site] = f"approval of {self.standing[site].text}"
-            elif site not in self._online:
+            said = self.standing.get(site)
+            if site not in self._registry.online:
                 found[site] = "offline"
+            elif said and said.kind == "awaiting":
+                found[site] = f"approval of {said.text}"
+            elif said and said.kind == "stalled":
+                found[site] = said.text
+        return found
+
+    def waiting_for(self) -> dict[str, str]:
+        """The absences, and the sites that are at work but held up."""
+        if not self.stage:
+            return {}
+        found = self.absences()
+        for site in self.stage.tally.missing():
+            if site not in found and (trouble := self._registry.trouble(site)):
+                found[site] = trouble
+            if (drops := self.stage.drops[site]) > 1:
+                found[site] = f"{found.get(site, 'at work')}, after losing its connection {drops} times in this round"
         return found
 
     def status(self) -> str:
         if self.stage and self.stage.phase and self._plan.min_sites:
             return "running"
-        if set(self.absences().values()) - {"offline"}:
+        if any(reason.startswith("approval of ") for reason in self.absences().values()):
             return "awaiting_approval"
         return "running" if self._progress.round or (self.stage and self.stage.phase) else "pending"
 
@@ -140,60 +168,86 @@ class Runner:
             await self._committing
         done = self.record.progress.round == self._plan.rounds
         halt = self._halt if self._halt and not done else _Halt("finished")
+        if not halt.lasting and halt.failure:
+            log.error('Experiment "%s" cannot go on: %s', self.record.name, halt.failure.text)
+            self.record.outcome, self.record.failure = halt.outcome, halt.failure
+            return
+        for remark in self.record.progress.remarks(self._plan):
+            self.note(remark)
         self.note(f"The experiment has ended: {halt.outcome}.")
         await self._store.end(self.record, halt.outcome, halt.failure)
         log.info('Experiment "%s" has ended: %s.', self.record.name, halt.outcome)
 
     async def _rounds(self) -> None:
         record, plan, done = self.record, self._plan, self.record.progress.round
-        if done == plan.rounds:
+        if done == plan.rounds or self._halt:
             return
+        weights = record.open(weights_file(done), self.layout.size)
+        slots = record.open(slots_file(done)) if done and slots_size(self.layout, self._strategy) else None
+        await offload(weights.size, weights.verify)
         record.sweep()
-        weights: Blob = record.weights(done)
-        slots: Blob | None = FileBlob.open(record.slots_file(done)) if done and self._strategy.slots else None
         await self._collect(None, done + 1, plan.sites, weights)
         if "run" in self.job.functions:
             results = await self._collect("run", 1, plan.sites, weights)
-            await self._commit(
-                [], [partial(blob.save, record.result_file(site)) for site, (_, blob) in results.items()]
-            )
+            await self._commit([], {record.result_file(site): (b"", blob) for site, (_, blob) in results.items()})
             return
         for number in range(done + 1, plan.rounds + 1):
             weights, slots, rows = await self._train(number, weights, slots)
             if "validate" in self.job.functions:
                 scores = await self._collect("validate", number, plan.sites, weights)
                 rows += metric_rows(number, "validate", {site: reply.metrics for site, (reply, _) in scores.items()})
-            saves = [partial(weights.save, record.weights_file(number), self._header)]
-            await self._commit(rows, saves + [partial(slots.save, record.slots_file(number))] * bool(slots.size))
+            files = {weights_file(number): (self._header, weights)}
+            if slots.size:
+                files[slots_file(number)] = b"", slots
+            await self._commit(rows, files)
 
     async def _train(self, number: int, weights: Blob, slots: Blob | None) -> tuple[Blob, Blob, list[Row]]:
         replies = await self._collect("train", number, self._plan.sampled(number), weights)
         metrics = {site: replies[site][0].metrics for site in sorted(replies)}
         after = (
-            self._checkpoint(self.record.weights_file(number), self.layout.size, self._header),
-            self._checkpoint(self.record.slots_file(number), slots_size(self.layout, self._strategy)),
+            self._checkpoint(weights_file(number), self.layout.size, self._header),
+            self._checkpoint(slots_file(number), slots_size(self.layout, self._strategy)),
         )
         updates, counts = [replies[site][1] for site in metrics], [row["num_examples"] for row in metrics.values()]
+
+        def combine() -> None:
+            if slots:
+                slots.verify()  # the weights were checked as they were sent
+            aggregate(self.layout, self._strategy, updates, counts, (weights, slots), after)
+
         try:
-            work = partial(aggregate, self.layout, self._strategy, updates, counts, (weights, slots), after)
-            await offload(self.layout.size * len(updates), work)
+            await offload(self.layout.size * len(updates), combine)
         except InvalidArgument as error:
             raise _Halt("failed", Failure(f"Round {number}, after {self._plan.strategy[0]}: {error}")) from None
         return *after, metric_rows(number, "train", metrics)
 
-    def _checkpoint(self, path: Path, size: int, header: bytes = b"") -> Blob:
-        return MemoryBlob(size) if size <= MEMORY_BYTES // 4 else FileBlob.create(path, size, header)
+    def _checkpoint(self, name: str, size: int, header: bytes = b"") -> Blob:
+        if size <= MEMORY_BYTES // 4:
+            return MemoryBlob(size)
+        return StoredBlob.create(self.record.folder / name, size, header)
 
-    async def _commit(self, rows: list[Row], saves: list[partial[None]]) -> None:
-        """The next round starts while this one is written. Nobody is told of a round until it is durable."""
+    async def _commit(self, rows: list[Row], files: dict[str, tuple[bytes, Blob]]) -> None:
+        """Stores a round: its metrics, and for each file name a header and the bytes.
+
+        The next round starts while this one is written. Nobody is told of a round until it is durable.
+        """
         if self._committing:
             await self._committing
         if self._halt:
             raise self._halt
-        self._progress = replace(self._progress.after(self._plan, rows, self.states), data=dict(self.data))
-        self._committing = asyncio.create_task(self._write(self._progress, rows, lambda: _each(saves)))
+        self._note_new_nans(rows)
+        self._progress = replace(self._progress.after(self._plan, rows), states=dict(self.states), data=dict(self.data))
+        self._committing = asyncio.create_task(self._write(self._progress, rows, files))
 
-    async def _write(self, progress: Progress, rows: list[Row], save: Callable[[], None]) -> None:
+    def _note_new_nans(self, rows: list[Row]) -> None:
+        for name, site in undefined_metrics(rows):
+            if site not in self._progress.undefined.get(name, ()):
+                self.note(f'Round {rows[0]["round"]}: "{name}" is NaN at site "{site}", which its mean leaves out.')
+
+    async def _write(self, progress: Progress, rows: list[Row], files: dict[str, tuple[bytes, Blob]]) -> None:
+        def save() -> Files:
+            return {name: blob.save(self.record.folder / name, header) for name, (header, blob) in files.items()}
+
         try:
             await self._store.commit(self.record, progress, rows, save)
             meters["rounds_total"] += 1
@@ -228,8 +282,3 @@ class Runner:
         finally:
             tally.sites = []
             self.stages.announce()
-
-
-def _each(saves: list[partial[None]]) -> None:
-    for save in saves:
-        save()

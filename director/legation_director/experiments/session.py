@@ -10,7 +10,8 @@ from legation_director.experiments.aggregation import check_values
 from legation_director.experiments.blobs import Blob, offload
 from legation_director.experiments.rounds import Failure
 from legation_director.experiments.runner import Runner, Stage
-from legation_shared.errors import InvalidArgument, Unavailable
+from legation_shared.data.fingerprints import mismatch
+from legation_shared.errors import Damaged, InvalidArgument, Unavailable
 from legation_shared.experiments.messages import (
     MAX_METRIC_NAME,
     MAX_METRICS,
@@ -27,6 +28,18 @@ from legation_shared.wire.server import OpenCall
 
 MAX_DEATHS = 5  # in a row
 
+_DATA_REFUSALS = {
+    "data": "Its data has changed since round 1. Submit again from exp.weights().",
+    "home": (
+        "It has a new home, without the key that its data was fingerprinted with and without any site.state, so the "
+        "experiment cannot go on exactly. Its data may well be the same. Submit again from exp.weights()."
+    ),
+    "either": (
+        "Its data has changed since round 1, or it has a new home and so another key for its fingerprints. Submit "
+        "again from exp.weights()."
+    ),
+}
+
 
 class Session:
     def __init__(self, runner: Runner, site: str, inflow: Inflow, call: OpenCall) -> None:
@@ -39,33 +52,47 @@ class Session:
         if not self._ended:
             self._ended = True
             self._runner.standing.pop(self._site, None)
+            if self._stage and self._stage.tally.awaits(self._site):
+                self._note_drop(self._stage)
             self._runner.notify()
             self._call.end(Unavailable("This task is no longer wanted."))
 
+    def _note_drop(self, stage: Stage) -> None:
+        stage.drops[self._site] += 1
+        self._runner.note(
+            f'Site "{self._site}", round {stage.round}, {stage.phase}: its connection was lost, or its approval '
+            f"withdrawn ({stage.drops[self._site]} time(s) in this round). The task will be repeated."
+        )
+
     async def converse(self) -> AsyncGenerator[bytes, None]:
         runner, site = self._runner, self._site
-        async for message in outflow(vars(runner.job)):
+        proposal = await offload(len(runner.job.params), lambda: runner.proposal)
+        async for message in outflow(proposal.fields()):
             yield message
         watching = asyncio.ensure_future(self._drop_late_work())
         try:
-            while (reply := await self._reply()).kind == "awaiting":
+            reply = await self._reply()
+            if reply.kind == "approved":
                 self._stand(reply)
-            if reply.kind == "ready" and runner.data.setdefault(site, reply.text[:MAX_TEXT]) != reply.text:
-                reply = Reply("failed", text="Its data has changed since round 1. Submit again from exp.weights().")
+                async for message in outflow(vars(runner.job)):
+                    yield message
+                reply = await self._reply()
+            if reply.kind == "ready":
+                reply = self._with_data_checked(reply)
             if reply.kind != "ready":
                 self._trouble(reply)
                 return
             self._stand(reply)
-            held = None
+            last_validated = None
             while True:
                 while not ((stage := runner.stage) and stage.phase and stage.tally.awaits(site)):
                     await runner.stages.next()
-                # After validating, a site already holds the weights that the next round starts from.
-                reuse, held = held == stage.round - 1, stage.round if stage.phase == "validate" else None
-                reuse &= stage.phase == "train"
+                site_has_weights = stage.phase == "train" and last_validated == stage.round - 1
+                last_validated = stage.round if stage.phase == "validate" else None
                 state, keep = runner.states.get(site, ""), runner.needed_states(site)
-                task, self._stage = Task(stage.phase, stage.round, stage.weights.size, reuse, state, keep), stage
-                async for message in outflow(vars(task), None if reuse else stage.weights.pieces()):
+                task = Task(stage.phase, stage.round, stage.weights.size, site_has_weights, state, keep)
+                self._stage = stage
+                async for message in outflow(vars(task), None if site_has_weights else stage.weights.pieces()):
                     yield message
                 if not await self._hear(stage, stage.phase):
                     return
@@ -73,10 +100,18 @@ class Session:
             self._trouble(Reply("failed", text=str(error)))
         except ConnectionError:
             pass
-        except OSError as error:
+        except (OSError, Damaged) as error:
             runner.abandon(error)
         finally:
             watching.cancel()
+
+    def _with_data_checked(self, ready: Reply) -> Reply:
+        """The reply, or a failure if the site's data is not known to be that of round 1."""
+        began_with = self._runner.data.get(self._site, ready.text)
+        if cause := mismatch(began_with, ready.text):
+            return Reply("failed", text=_DATA_REFUSALS[cause])
+        self._runner.data[self._site] = ready.text
+        return ready
 
     async def _drop_late_work(self) -> None:
         while not self._stage or self._stage.tally.awaits(self._site):
@@ -88,11 +123,19 @@ class Session:
         self._runner.notify()
 
     async def _reply(self) -> Reply:
+        """The site's next answer. Until then, what it says of its waiting is passed on."""
+        while (reply := await self._message()).kind in ("awaiting", "stalled"):
+            if reply.kind == "stalled":
+                self._runner.note(f'Site "{self._site}" ' + (f"waits: {reply.text}." if reply.text else "goes on."))
+            self._stand(reply if reply.text else Reply("approved"))
+        return reply
+
+    async def _message(self) -> Reply:
         reply = parse(Reply, await self._inflow.value())
-        texts: dict[str, Any] = {key: _storable(getattr(reply, key)) for key in ("text", "private", "output")}
+        texts: dict[str, Any] = {key: _storable(getattr(reply, key))[:MAX_TEXT] for key in ("text", "private")}
         reply = replace(reply, metrics={_storable(name): value for name, value in reply.metrics.items()}, **texts)
         if reply.output:
-            self._runner.note(f'Site "{self._site}" printed:', reply.output[-MAX_TEXT:])
+            self._runner.note(f'Site "{self._site}" printed:', _storable(reply.output)[-MAX_TEXT:])
         return reply
 
     async def _hear(self, stage: Stage, phase: Phase) -> bool:
@@ -125,14 +168,14 @@ class Session:
         runner, site, stage, self._stage = self._runner, self._site, self._stage, None
         when = "before round 1" if not runner.record.progress.round else "on starting again"
         where = f'Site "{site}", ' + (f"round {stage.round}, {stage.phase}" if stage else when)
-        text = reply.text[:MAX_TEXT]
+        text = reply.text
         if reply.kind == "died":
             runner.deaths[site] = runner.deaths.get(site, 0) + 1
             if runner.deaths[site] < MAX_DEATHS:
                 runner.note(f"{where}: the worker ended with {text}. Starting another.")
                 return
             text = f"the worker died {runner.deaths[site]} times in a row, last with {text}."
-        runner.refuse(stage, site, Failure(f"{where}: {text}", reply.private[:MAX_TEXT]))
+        runner.refuse(stage, site, Failure(f"{where}: {text}", reply.private))
 
 
 def _storable(text: str) -> str:

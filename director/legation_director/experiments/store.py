@@ -1,73 +1,39 @@
-"""Experiments on disk. Files are made durable first; the row that then names them is the commit."""
+"""Experiments on disk. Files are made durable first; the rows that then name them are the commit.
+
+A folder is deleted only if its name says that it is ours and unneeded: ID.arriving until the submission is
+committed, and ID.deleted from the moment of deletion.
+"""
 
 import asyncio
 import json
+import logging
 import shutil
 import sqlite3
-import struct
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from legation_director.database import open_database
-from legation_director.experiments.blobs import Blob, FileBlob
-from legation_director.experiments.rounds import Failure, Plan, Progress, Row
-from legation_shared.encoding import decode, encode
+from legation_director.database import second_connection
+from legation_director.experiments.progress import Progress
+from legation_director.experiments.record import JOB_FILE, Record, slots_file, weights_file
+from legation_director.experiments.rounds import Failure, Plan, Row
+from legation_shared.checksums import Checksum
+from legation_shared.encoding import encode
+from legation_shared.errors import Conflict
 from legation_shared.experiments.messages import Job, Outcome
-from legation_shared.experiments.parsing import parse, parse_job
-from legation_shared.experiments.weights import Entry
+from legation_shared.experiments.parsing import ID_PATTERN, parse
 from legation_shared.files import private_folder, replacing, sync_folder
+
+log = logging.getLogger("legation")
 
 MAX_EVENTS = 1000  # kept for each experiment
 _RESERVE_BYTES = 1 << 20
 
-
-@dataclass
-class Record:
-    id: str
-    name: str
-    user: str
-    plan: Plan
-    folder: Path
-    progress: Progress
-    outcome: Outcome | None = None
-    failure: Failure | None = None
-
-    def weights_file(self, number: int) -> Path:
-        return self.folder / f"weights-{number}.safetensors"
-
-    def slots_file(self, number: int) -> Path:
-        return self.folder / f"slots-{number}"
-
-    def result_file(self, site: str) -> Path:
-        return self.folder / f"result-{self.plan.sites.index(site)}"
-
-    def job(self) -> Job:
-        return parse_job(decode((self.folder / "job").read_bytes()))
-
-    @cached_property
-    def model(self) -> tuple[list[Entry], bool]:
-        """The tensors, and whether they are PyTorch's. Kept, as the job with its params may be large."""
-        job = self.job()
-        return job.tensors, job.torch
-
-    def weights(self, number: int) -> Blob:
-        with open(path := self.weights_file(number), "rb") as file:
-            return FileBlob.open(path, 8 + struct.unpack("<Q", file.read(8))[0])
-
-    def sweep(self) -> None:
-        """Deletes checkpoints that are no longer kept, and any that were never committed."""
-        for path in self.folder.iterdir():
-            kind, _, number = path.stem.partition("-")
-            if (kind == "weights" and not self.progress.keeps(self.plan, int(number))) or (
-                kind == "slots" and (self.outcome or int(number) != self.progress.round)
-            ):
-                path.unlink()
+Statement = tuple[str, Iterable[Any]]
+Files = dict[str, Checksum]
 
 
 class Store:
@@ -76,9 +42,15 @@ class Store:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self._folder, self._reader = private_folder(folder / "experiments"), database
         self._thread = ThreadPoolExecutor(1, "legation-store")
-        self._writer = self._thread.submit(open_database, folder / "director.db").result()
+        self._writer = self._thread.submit(second_connection, folder).result()
+        self._unstored: dict[str, list[tuple[float, str, str]]] = {}  # events that the disk refused
         self._reserve = folder / "reserve"
         self._renew_reserve()
+
+    def close(self) -> None:
+        """Finishes the writes that have been asked for."""
+        self._thread.submit(self._writer.close)
+        self._thread.shutdown()
 
     def _renew_reserve(self) -> None:
         """Space that is given up to record that the disk is full."""
@@ -88,81 +60,169 @@ class Store:
                     file.write(bytes(_RESERVE_BYTES))
 
     def load(self) -> list[Record]:
-        records = []
+        """Reads all experiments, and completes any submission or deletion that was cut off."""
+        self._thread.submit(self._finish_deletions).result()
+        records = {}
         query = "SELECT id, name, user, plan, progress, outcome, failure FROM experiments ORDER BY rowid"
         for key, name, user, plan, progress, outcome, failure in self._reader.execute(query):
-            known = parse(Plan, json.loads(plan)), self._folder / key, Progress(**json.loads(progress))
-            records.append(Record(key, name, user, *known, outcome, failure and Failure(*json.loads(failure))))
-        for path in set(self._folder.iterdir()) - {record.folder for record in records}:
-            shutil.rmtree(path, ignore_errors=True)  # a submission or a deletion that was cut off
-        return records
+            if not (self._folder / f"{key}.deleted").exists():
+                known = parse(Plan, json.loads(plan)), self._folder / key, parse(Progress, json.loads(progress))
+                records[key] = Record(key, name, user, *known, outcome, failure and Failure(*json.loads(failure)))
+        for key, name, *checksum in self._reader.execute("SELECT experiment, name, size, crc FROM files"):
+            if key in records:
+                records[key].files[name] = Checksum(*checksum)
+        for path in self._folder.glob(f"{ID_PATTERN}.arriving"):
+            if path.stem in records:
+                path.rename(records[path.stem].folder)
+            else:
+                shutil.rmtree(path)
+        for path in self._folder.iterdir():
+            if path.name not in records and path.suffix != ".deleted":
+                log.warning("%s belongs to no experiment that this director knows. It is left as it is.", path)
+        return list(records.values())
 
     def draft(self, key: str, job: Job, plan: Plan) -> Record:
-        return Record(key, job.name, job.user, plan, private_folder(self._folder / key), Progress())
+        """A record with an empty folder, which `add` commits."""
+        if self.ended([key]) or (self._folder / key).exists() or (self._folder / f"{key}.deleted").exists():
+            raise Conflict("This experiment's id has been used before. Submit it again.")
+        return Record(key, job.name, job.user, plan, private_folder(self._folder / f"{key}.arriving"), Progress())
 
-    async def _write(self, *statements: tuple[str, Iterable[Any]], before: Callable[[], object] = tuple) -> None:
-        def transact() -> None:
-            before()
-            with self._writer:
-                for statement, values in statements:
-                    self._writer.execute(statement, tuple(values))
+    def _transact(self, *statements: Statement) -> None:
+        with self._writer:
+            for statement, values in statements:
+                self._writer.execute(statement, tuple(values))
 
-        await asyncio.get_running_loop().run_in_executor(self._thread, transact)
+    async def _on_thread(self, work: Callable[..., None], *arguments: Any) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
     async def add(self, record: Record, job: Job) -> None:
-        def save_job() -> None:
-            with replacing(record.folder / "job") as file:
-                file.writelines(encode(vars(job)))
-            sync_folder(self._folder)
+        def add() -> None:
+            self._finish_deletions()
             self._renew_reserve()
+            with replacing(record.folder / JOB_FILE) as file:
+                file.writelines(buffers := encode(vars(job)))
+            record.files[JOB_FILE] = Checksum.of(buffers)
+            sync_folder(self._folder)
+            values = record.id, record.name, record.user, json.dumps(vars(record.plan)), record.progress.to_json()
+            insert = "INSERT INTO experiments VALUES (?, ?, ?, ?, ?, NULL, NULL)", values
+            self._transact(insert, *_naming(record, record.files))
 
-        values = record.id, record.name, record.user, json.dumps(vars(record.plan)), json.dumps(vars(record.progress))
-        await self._write(("INSERT INTO experiments VALUES (?, ?, ?, ?, ?, NULL, NULL)", values), before=save_job)
+        try:
+            await self._on_thread(add)
+        except (OSError, sqlite3.Error):
+            shutil.rmtree(record.folder, ignore_errors=True)
+            raise
+        record.folder = record.folder.rename(self._folder / record.id)
 
-    async def commit(self, record: Record, progress: Progress, rows: list[Row], save: Callable[[], None]) -> None:
-        def save_files() -> None:
-            save()
+    async def commit(self, record: Record, progress: Progress, rows: list[Row], save: Callable[[], Files]) -> None:
+        """Stores a round. `save` writes its files."""
+
+        def save_files() -> Files:
+            saved = save()
             sync_folder(record.folder)
+            return saved
 
-        await asyncio.to_thread(save_files)
-        await self._write(
-            ("UPDATE experiments SET progress = ? WHERE id = ?", [json.dumps(vars(progress)), record.id]),
+        saved = await asyncio.to_thread(save_files)
+        before = record.progress
+        older = {progress.round - record.plan.keep_rounds, before.best_round}
+        stale = [weights_file(number) for number in older if not progress.keeps(record.plan, number)]
+        stale = [name for name in (*stale, slots_file(before.round)) if name in record.files]
+        await self._on_thread(
+            self._transact,
+            ("UPDATE experiments SET progress = ? WHERE id = ?", [progress.to_json(), record.id]),
             ("INSERT INTO metrics VALUES (?, ?, ?)", [record.id, progress.round, json.dumps(rows)]),
+            *_naming(record, saved),
+            *_forgetting(record, stale),
         )
-        before, record.progress = record.progress, progress
-        stale = {progress.round - record.plan.keep_rounds, before.best_round}
-        paths = [record.weights_file(n) for n in stale if not progress.keeps(record.plan, n)]
-        self._thread.submit(_delete, [*paths, record.slots_file(before.round)])
+        record.progress = progress
+        record.files.update(saved)
+        for name in stale:
+            del record.files[name]
+        self._in_background(_delete, [record.folder / name for name in stale])
 
     async def end(self, record: Record, outcome: Outcome, failure: Failure | None) -> None:
+        """Stores the outcome. If that fails, it holds only until a restart, and every file is kept."""
+        slots = slots_file(record.progress.round)
         values = outcome, failure and json.dumps([failure.text, failure.private]), record.id
-        statement = "UPDATE experiments SET outcome = ?, failure = ? WHERE id = ?", values
+        statements = [
+            ("UPDATE experiments SET outcome = ?, failure = ? WHERE id = ?", values),
+            ("INSERT INTO ended VALUES (?)", [record.id]),
+            *_forgetting(record, [slots]),
+        ]
         try:
-            await self._write(statement)
-        except sqlite3.OperationalError:
-            await self._write(statement, before=lambda: self._reserve.unlink(missing_ok=True))
+            await self._on_thread(self._transact_with_reserve, *statements)
         finally:
             record.outcome, record.failure = outcome, failure
-            self._thread.submit(record.sweep)
+        record.files.pop(slots, None)
+        self._in_background(record.sweep)
+
+    def _transact_with_reserve(self, *statements: Statement) -> None:
+        try:
+            self._transact(*statements)
+        except sqlite3.OperationalError:
+            self._reserve.unlink(missing_ok=True)
+            self._transact(*statements)
+
+    def _in_background(self, work: Callable[..., None], *arguments: Any) -> None:
+        def tidy() -> None:
+            try:
+                work(*arguments)
+            except OSError as error:
+                log.error("A checkpoint that is no longer needed could not be removed: %s", error)
+
+        self._thread.submit(tidy)
 
     def note(self, record: Record, text: str, private: str = "") -> None:
         """Adds to the experiment's log, in order with the other writes but without waiting."""
+        event = time.time(), text, private
+        oldest = "SELECT rowid FROM events WHERE experiment = ? ORDER BY rowid DESC LIMIT 1 OFFSET ?"
 
-        def add(now: float) -> None:
-            with self._writer as database:
-                database.execute("INSERT INTO events VALUES (?, ?, ?, ?)", [record.id, now, text, private])
-                oldest = "SELECT rowid FROM events WHERE experiment = ? ORDER BY rowid DESC LIMIT 1 OFFSET ?"
-                query = f"DELETE FROM events WHERE experiment = ? AND rowid <= ({oldest})"
-                database.execute(query, [record.id, record.id, MAX_EVENTS])
+        def add() -> None:
+            events = [*self._unstored.get(record.id, ()), event][-MAX_EVENTS:]
+            try:
+                self._transact(
+                    *(("INSERT INTO events VALUES (?, ?, ?, ?)", [record.id, *event]) for event in events),
+                    (
+                        f"DELETE FROM events WHERE experiment = ? AND rowid <= ({oldest})",
+                        [record.id, record.id, MAX_EVENTS],
+                    ),
+                )
+            except sqlite3.Error as error:
+                log.error('A log entry of experiment "%s" could not be stored (%s): %s', record.name, error, text)
+                self._unstored[record.id] = events
+            else:
+                self._unstored.pop(record.id, None)
 
-        self._thread.submit(add, time.time())
+        self._thread.submit(add)
 
     async def delete(self, record: Record) -> None:
-        await self._write(
-            ("DELETE FROM experiments WHERE id = ?", [record.id]),
-            *((f"DELETE FROM {table} WHERE experiment = ?", [record.id]) for table in ("metrics", "events")),
-        )
-        await asyncio.to_thread(shutil.rmtree, record.folder, ignore_errors=True)
+        """Needs no free space: the renaming is the commit."""
+
+        def delete() -> None:
+            private_folder(record.folder).rename(self._folder / f"{record.id}.deleted")
+            sync_folder(self._folder)
+            self._unstored.pop(record.id, None)
+            self._finish_deletions()
+
+        await self._on_thread(delete)
+
+    def _finish_deletions(self) -> None:
+        for folder in self._folder.glob(f"{ID_PATTERN}.deleted"):
+            key = [folder.stem]
+            try:
+                _delete(list(folder.iterdir()))
+                self._transact(
+                    ("DELETE FROM experiments WHERE id = ?", key),
+                    *((f"DELETE FROM {table} WHERE experiment = ?", key) for table in ("metrics", "events", "files")),
+                    ("INSERT OR IGNORE INTO ended VALUES (?)", key),
+                )
+                folder.rmdir()
+            except (sqlite3.Error, OSError) as error:
+                log.warning("The rest of the deleted experiment %s will be removed later: %s", folder.stem, error)
+
+    def ended(self, keys: Iterable[str]) -> list[str]:
+        """Those of the ids whose experiments are known to have ended for good."""
+        return [key for key in keys if self._reader.execute("SELECT 1 FROM ended WHERE id = ?", [key]).fetchall()]
 
     def metrics(self, record: Record) -> list[str]:
         """For each round, its rows as JSON."""
@@ -171,7 +231,15 @@ class Store:
 
     def events(self, record: Record) -> list[tuple[float, str, str]]:
         query = "SELECT time, text, private FROM events WHERE experiment = ? ORDER BY rowid"
-        return self._reader.execute(query, [record.id]).fetchall()
+        return self._reader.execute(query, [record.id]).fetchall() + self._unstored.get(record.id, [])
+
+
+def _naming(record: Record, files: Files) -> list[Statement]:
+    return [("INSERT INTO files VALUES (?, ?, ?, ?)", [record.id, name, *files[name]]) for name in files]
+
+
+def _forgetting(record: Record, names: list[str]) -> list[Statement]:
+    return [("DELETE FROM files WHERE experiment = ? AND name = ?", [record.id, name]) for name in names]
 
 
 def _delete(paths: list[Path]) -> None:

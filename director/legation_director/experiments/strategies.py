@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from legation_shared.errors import InvalidArgument, choices
 
 Vector = NDArray[Any]
+LARGEST_CHANGE = 1e100  # of one number, in `gram`: larger ones would overflow when squared and summed
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,19 @@ class Strategy:
     slots: ClassVar[int] = 0
     """How many numbers it remembers for each coordinate. They start at zero."""
 
-    def fewest_sites(self) -> int:
-        return 1
+    def check_sites(self, count: int) -> None:
+        """Refuses a round of `count` sites if the rule could not do what it is for."""
+
+    def outliers(self, count: int) -> int:
+        """How many of `count` values it ignores at each end of a coordinate."""
+        return 0
+
+    def for_statistics(self) -> "Strategy":
+        """The rule for the tensors that are not learned: integers and BatchNorm statistics."""
+        return self
 
     def shares(self, counts: Vector, gram: Callable[[], Vector]) -> Vector:
-        """Each site's share. `gram()` gives the inner products of the sites' changes to the model."""
+        """Each site's share. `gram()` gives the inner products of the sites' changes to the learned tensors."""
         return np.asarray(counts / counts.sum())
 
     def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
@@ -132,8 +141,11 @@ def _middle_mean(updates: Sequence[Vector], cut: int) -> Vector:
 class Median(Strategy):
     """The median of each coordinate, unweighted (Yin et al., 2018)."""
 
+    def outliers(self, count: int) -> int:
+        return (count - 1) // 2
+
     def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
-        return _middle_mean(updates, (len(updates) - 1) // 2)
+        return _middle_mean(updates, self.outliers(len(updates)))
 
 
 @dataclass(frozen=True)
@@ -145,8 +157,19 @@ class TrimmedMean(Strategy):
     def __post_init__(self) -> None:
         self._require("trim", 0, 0.5)
 
+    def check_sites(self, count: int) -> None:
+        if self.trim and not self.outliers(count):
+            least = f"trim={math.ceil(100 / count) / 100:g}, " if count > 2 else ""
+            raise InvalidArgument(
+                f"TrimmedMean(trim={self.trim:g}) would trim nothing in a round of {count} site(s); it needs "
+                f"{math.ceil(1 / self.trim - 1e-9)}. Use {least}more sites, or a higher min_sites."
+            )
+
+    def outliers(self, count: int) -> int:
+        return int(self.trim * count + 1e-9)
+
     def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
-        return _middle_mean(updates, int(self.trim * len(updates) + 1e-9))
+        return _middle_mean(updates, self.outliers(len(updates)))
 
 
 def _squared_distances(gram: Vector) -> Vector:
@@ -157,18 +180,56 @@ def _squared_distances(gram: Vector) -> Vector:
 class GeometricMedian(Strategy):
     """The point nearest to all updates, weighted by examples, by smoothed Weiszfeld (Pillutla et al., 2022)."""
 
+    def for_statistics(self) -> Strategy:
+        return Median()
+
     def shares(self, counts: Vector, gram: Callable[[], Vector]) -> Vector:
         products = gram()
-        shares: Vector = counts / counts.sum()
-        smoothing = 1e-7 * math.sqrt(np.median(products.diagonal())) or 1e-30
-        for _ in range(1000):
-            inner = products @ shares
-            distances = np.sqrt(np.maximum(shares @ inner - 2 * inner + products.diagonal(), 0))
-            pull = counts / np.maximum(distances, smoothing)
-            before, shares = shares, pull / pull.sum()
-            if (abs(shares - before) <= 1e-10 * shares).all():
-                break
-        return shares
+        shares, settled = _weiszfeld(products, counts, counts / counts.sum(), 1000)
+        if not settled:  # wild updates have put the mean too far out, so start from the most central update
+            start = np.zeros(len(counts))
+            start[_most_central(products, counts)] = 1
+            shares, settled = _weiszfeld(products, counts, start, 50_000)
+        too_far = products.diagonal() >= LARGEST_CHANGE**2  # their true distances are unknown
+        if not settled or 2 * counts[too_far].sum() >= counts.sum():
+            raise InvalidArgument(
+                "The geometric median cannot be found: about half of the examples lie behind wild updates. Leave "
+                "those sites out, or use Median()."
+            )
+        shares[too_far] = 0
+        return np.asarray(shares / shares.sum()) if too_far.any() else shares
+
+    def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
+        if updates[0].dtype != np.float64:
+            return super().combine(updates, shares)
+        order = np.argsort(-shares, kind="stable")  # differences are taken from the first, which must not be wild
+        return super().combine([updates[at] for at in order], shares[order])
+
+
+def _weighted_median(values: Vector, counts: Vector) -> float:
+    order = values.argsort()
+    return float(values[order][(counts[order].cumsum() > counts.sum() / 2).argmax()])
+
+
+def _most_central(products: Vector, counts: Vector) -> int:
+    """The update with the smallest ball around it that holds most of the examples."""
+    return int(np.argmin([_weighted_median(row, counts) for row in _squared_distances(products)]))
+
+
+def _weiszfeld(products: Vector, counts: Vector, shares: Vector, steps: int) -> tuple[Vector, bool]:
+    """The shares after at most `steps` steps, and whether the point that they stand for has come to rest."""
+    typical = _weighted_median(products.diagonal(), counts)
+    smoothing = 1e-7 * math.sqrt(typical) or 1e-30
+    for _ in range(steps):
+        inner = products @ shares
+        distances = np.maximum(np.sqrt(np.maximum(shares @ inner - 2 * inner + products.diagonal(), 0)), smoothing)
+        pull = counts / distances
+        before, shares = shares, pull / pull.sum()
+        if (abs(shares - before) <= 1e-10 * shares).all():
+            return shares, True
+    step = shares - before
+    moved = math.sqrt(max(step @ products @ step, 0))
+    return shares, bool(moved <= 1e-6 * max(_weighted_median(distances, counts), math.sqrt(typical)))
 
 
 @dataclass(frozen=True)
@@ -182,8 +243,13 @@ class Krum(Strategy):
         self._require("byzantine", 0)
         self._require("keep", 1)
 
-    def fewest_sites(self) -> int:
-        return int(max(2 * self.byzantine + 3, self.keep + self.byzantine))
+    def check_sites(self, count: int) -> None:
+        needed = int(max(2 * self.byzantine + 3, self.keep + self.byzantine))
+        if count < needed:
+            raise InvalidArgument(f"Krum needs {needed} sites in a round, but one may have {count}.")
+
+    def for_statistics(self) -> Strategy:
+        return Median()
 
     def shares(self, counts: Vector, gram: Callable[[], Vector]) -> Vector:
         nearest = np.sort(_squared_distances(gram()), axis=1)[:, 1 : len(counts) - int(self.byzantine) - 1]

@@ -1,33 +1,42 @@
 """A site's part in one experiment, over one `Work` call: the decision first, then a worker and its tasks."""
 
 import asyncio
+import hashlib
+import hmac
 import logging
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import grpc
 
 from legation_envoy.access import AccessPolicy
 from legation_envoy.catalogue import Catalogue
-from legation_envoy.experiments.approvals import Approvals, Decision
+from legation_envoy.experiments.approvals import Approvals, Decision, Subject
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
 from legation_envoy.gathering import Gatherer
 from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer, encode
-from legation_shared.errors import LegationError, NotFound, choices
-from legation_shared.experiments.messages import MAX_JOB_BYTES, Reply, Task
+from legation_shared.errors import Damaged, InvalidArgument, NotFound
+from legation_shared.experiments.messages import MAX_JOB_BYTES, MAX_TEXT, Job, Reply, Task
 from legation_shared.experiments.parsing import parse, parse_job
+from legation_shared.experiments.proposals import MAX_PROPOSAL_BYTES, Proposal
+from legation_shared.files import is_disk_full
+from legation_shared.scratch import Scratch
 from legation_shared.waiting import first_of
 from legation_shared.wire.flow import Inflow, outflow, socket_send
 from legation_shared.wire.framing import MAX_VALUE_BYTES
 
 log = logging.getLogger("legation")
 
-_DECISION_POLL_SECONDS = 0.25
+T = TypeVar("T")
+_POLL_SECONDS = 0.25
+_DISK_FULL = "its disk is full"
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Premises:
     """What all assignments at a site share."""
 
     folder: Path
+    key: bytes
     policy: AccessPolicy
     catalogue: Catalogue
     gatherer: Gatherer
@@ -43,96 +53,158 @@ class Premises:
     """How many workers use each."""
 
 
+class _Refusal(Exception):
+    """Its text holds no site data and no path. That of any other exception stays in the site's log."""
+
+
 class Assignment:
     def __init__(self, experiment: str, call: Any, premises: Premises) -> None:
         self._id, self._call, self._premises = experiment, call, premises
         self._inflow, self._audit = Inflow(aiter(call)), Audit(premises.folder)
         self._approvals, self._states = Approvals(premises.folder), States(premises.folder / "states" / experiment)
+        self._label = f"Experiment {experiment}"
         self._worker: Worker | None = None
+        self._sending = False
 
     async def run(self) -> None:
         """Returns when the director ends the call, or the operator withdraws the approval."""
         await self._send(self._id)
-        self._job = parse_job(await self._inflow.value(MAX_JOB_BYTES))
-        self._digests = self._job.digest(), self._job.digest(any_params=True)
-        self._label = f'Experiment "{self._job.name}" of user "{self._job.user}"'
         await first_of(self._take_part(), self._call.code())
 
     async def _send(self, value: Any, pieces: AsyncIterator[Buffer] | None = None) -> None:
+        self._sending = True
         async for message in outflow(value, pieces):
             await self._call.write(message)
-
-    def _decision(self) -> Decision | None:
-        trusted = self._premises.policy.may_run(self._job.user)
-        return self._approvals.decision(*self._digests) or ({"approved": True, "by": "access.run"} if trusted else None)
+        self._sending = False
 
     async def _take_part(self) -> None:
         try:
-            if self._premises.catalogue.complete:  # then asking runs nothing, and spares the operator a review
-                await self._fingerprints()
-            decision = await self._await_approval()
-            data = await self._fingerprints()
-            self._record("started", approved_by=decision["by"])
-            if not await first_of(self._work(data), self._until_withdrawn()):
+            job, decision = await self._approved_job()
+            fingerprints = await self._fingerprints(job)
+            await self._record("started", approved_by=decision["by"])
+            told_why = await first_of(self._work(job, fingerprints), self._until_withdrawn())
+            if not told_why:
                 return
-        except ConnectionError:
-            return
-        except (LegationError, OSError) as error:
-            log.warning("%s: %s", self._label, error)
-            await self._reply(Reply("failed", text=str(getattr(error, "strerror", None) or error)))
-        await asyncio.Future()  # the director ends the call once it has read the last reply
+        except (ConnectionError, asyncio.InvalidStateError, grpc.RpcError):
+            raise
+        except Exception as error:
+            text = self._public_text(error)
+            if self._sending:  # a reply now would be taken for the rest of the last one
+                return
+            await self._send(vars(Reply("failed", text=text)))
+        await self._inflow.discard()  # the director may be sending, and ends the call once it has read the reply
 
-    async def _await_approval(self) -> Decision:
-        if not self._premises.policy.may_run(self._job.user):
-            await asyncio.to_thread(self._approvals.show, self._id, self._job)
+    def _public_text(self, error: Exception) -> str:
+        """Logs a failure, and returns what the researcher may be told of it."""
+        log_id = secrets.token_hex(4)
+        cause = error.__cause__ if isinstance(error, _Refusal) else error
+        if cause is None:
+            log.warning("%s: %s", self._label, error)
+            return str(error)
+        foreseen = isinstance(cause, Damaged | NotFound | OSError)
+        log.error("%s failed, id %s: %s", self._label, log_id, cause, exc_info=None if foreseen else cause)
+        if isinstance(error, _Refusal):
+            text = str(error)
+        elif isinstance(error, Damaged):
+            text = "A file in the site's home is damaged."
+        else:
+            text = f"The envoy met an unexpected {type(error).__name__}."
+        return f"{text} The site's log has more, under id {log_id}."
+
+    async def _approved_job(self) -> tuple[Job, Decision]:
+        """Waits for the decision. Until then, only digests are kept in memory."""
+        reviewed = await self._take_proposal()
         if not (decision := self._decision()):
             log.info("%s waits for you: legation envoy review -n %s", self._label, self._premises.catalogue.site)
-            await self._send(vars(Reply("awaiting", text=self._digests[0])))
+            await self._send(vars(Reply("awaiting", text=self._subject.digest)))
             while not (decision := self._decision()):
-                await asyncio.sleep(_DECISION_POLL_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
         if not decision["approved"]:
-            raise LegationError(
-                f"The site's operator rejected the experiment. Reason: {decision['reason'] or 'none given'}"
-            )
-        return decision
+            raise _Refusal(f"The site's operator rejected the experiment. Reason: {decision['reason'] or 'none given'}")
+        await self._send(vars(Reply("approved")))
+        job = parse_job(await self._inflow.value(MAX_JOB_BYTES))
+        proposal = await asyncio.to_thread(Proposal.of, job, self._subject.revocations)
+        if _digest(proposal.fields()) != reviewed:
+            raise _Refusal("The job that came is not the one that was proposed.")
+        return job, decision
+
+    async def _take_proposal(self) -> bytes:
+        """Puts the proposal up for review, and returns a digest of all of it."""
+        proposal = Proposal.parse(await self._inflow.value(MAX_PROPOSAL_BYTES))
+        self._subject = Subject.of(proposal)
+        self._label = f'Experiment "{proposal.job.name}" of user "{proposal.job.user}"'
+        if self._premises.catalogue.complete:  # then asking runs nothing, and spares the operator a review
+            await self._fingerprints(proposal.job)
+        if not self._premises.policy.may_run(proposal.job.user):
+            await self._write(lambda: self._approvals.requests.add(self._id, proposal))
+        return _digest(proposal.fields())
+
+    def _decision(self) -> Decision | None:
+        trusted = self._premises.policy.may_run(self._subject.user)
+        return self._approvals.decision(self._subject) or ({"approved": True, "by": "access.run"} if trusted else None)
 
     def _approved(self) -> bool:
         return bool((decision := self._decision()) and decision["approved"])
 
     async def _until_withdrawn(self) -> bool:
         while self._approved():
-            await asyncio.sleep(_DECISION_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         return False
 
-    async def _fingerprints(self) -> str:
-        """Of the datasets that the job names. Raises if one is missing."""
-        catalogue, found = self._premises.catalogue, ""
-        for phase, name in self._job.datasets.items():
+    async def _fingerprints(self, job: Job) -> str:
+        """Returns those of the datasets that the job names, and refuses it if one is missing."""
+        catalogue, found = self._premises.catalogue, []
+        for phase, name in job.datasets.items():
+            if phase == "run":
+                continue
             try:
-                if phase != "run":
-                    found += (await catalogue.find(name)).fingerprint
-            except NotFound as error:  # its text may quote the descriptor's exception
-                log.warning("%s", error)
-                raise NotFound(
-                    f'There is no dataset "{name}" to {phase} on; set {phase}_on. {choices(name, catalogue.surveys)}'
-                ) from None
-        return found
+                survey = await catalogue.find(name, publish=True)
+            except (NotFound, InvalidArgument) as error:
+                text = f'There is no dataset "{name}" to {phase} on; set {phase}_on. {catalogue.known(name)}'
+                raise _Refusal(text) from (None if catalogue.complete else error)
+            found.append(survey.fingerprint)
+        return " ".join(found)
 
-    async def _work(self, fingerprints: str) -> bool:
-        """Whether it ended by telling the director why."""
+    async def _write(self, write: Callable[[], T]) -> T:
+        """Runs a write on a thread. While the disk is full, tells the director so and tries again."""
+        stalled = False
+        while True:
+            try:
+                result = await asyncio.to_thread(write)
+                break
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+            if not stalled:
+                await self._tell_stalled(stalled := True)
+            await asyncio.sleep(_POLL_SECONDS)
+        if stalled:
+            await self._tell_stalled(False)
+        return result
+
+    async def _tell_stalled(self, stalled: bool) -> None:
+        log.warning("%s %s", self._label, "waits, as the disk is full. Free some space." if stalled else "goes on.")
+        await self._send(vars(Reply("stalled", text=_DISK_FULL if stalled else "")))
+
+    async def _work(self, job: Job, fingerprints: str) -> bool:
+        """Starts a worker and relays its tasks. Returns whether the director has been told why that ended."""
         premises = self._premises
+        scratch = await self._write(lambda: Scratch(for_sockets=True))
         device = min(premises.devices, key=premises.devices.__getitem__)
         premises.devices[device] += 1
         try:
-            with closing(Worker(self._label, premises.account)) as self._worker:
+            with closing(Worker(self._label, scratch, premises.account)) as self._worker:
+                await _offer(self._worker, encode((vars(job), premises.catalogue.site, device)))
                 serving = self._worker.serve_data(premises.catalogue, premises.gatherer)
-                return bool(await first_of(self._relay(self._worker, device, fingerprints), serving))
+                return bool(await first_of(self._relay(self._worker, job, fingerprints), serving))
         finally:
             self._worker = None
             premises.devices[device] -= 1
 
-    async def _relay(self, worker: Worker, device: str, fingerprints: str) -> bool:
-        await _offer(worker, encode((vars(self._job), self._premises.catalogue.site, device)))
+    async def _relay(self, worker: Worker, job: Job, fingerprints: str) -> bool:
+        # Anything that the user chose gives other draws, so that noise cannot be cancelled between two runs.
+        choices = _digest(vars(job) | {"name": "", "params": self._subject.whole_digest})
+        secret = hmac.digest(self._premises.key, b"draws " + choices, "sha256")
         task, state = None, b""
         while True:
             try:
@@ -143,35 +215,38 @@ class Assignment:
             if not self._approved():
                 return False
             reply = parse(Reply, fields)
+            if reply.kind == "stalled":
+                await self._tell_stalled(bool(reply.text))
+                continue
             if reply.kind == "ready":
                 reply = replace(reply, text=fingerprints)
             if task and reply.kind == "done":
-                key = task.state if new_state == state else new_state and await self._keep(new_state, task)
-                reply = replace(reply, state=key or "")
-                self._record("sent", round=task.round, phase=task.phase, bytes=reply.size, metrics=len(reply.metrics))
+                reply = replace(reply, state=task.state if new_state == state else await self._keep(new_state, task))
+                await self._record(
+                    "sent", round=task.round, phase=task.phase, bytes=reply.size, metrics=len(reply.metrics)
+                )
             await self._reply(reply, worker.inflow.pieces(reply.size))
             if reply.kind not in ("ready", "done"):
                 return True
             task = parse(Task, await self._inflow.value())
-            await self._hand_over(worker, task, state := await self._state_of(task))
+            state = await self._state_of(task)
+            draws = hmac.digest(secret, f"{self._premises.catalogue.site} {task.round} {task.phase}".encode(), "sha256")
+            await self._hand_over(worker, task, encode((vars(task), state, draws)))
 
     async def _keep(self, state: bytes, task: Task) -> str:
-        return await asyncio.to_thread(self._states.save, state, task.keep)
+        return await self._write(lambda: self._states.save(state, task.keep)) if state else ""
 
     async def _state_of(self, task: Task) -> bytes:
         try:
             return await asyncio.to_thread(self._states.load, task.state) if task.state else b""
-        except (LegationError, OSError):
-            async for _ in self._weights(task):  # the director reads no reply until it has sent them
-                pass
-            raise
+        except FileNotFoundError as error:
+            hint = "Was the site's home replaced, or a backup restored?"
+            raise _Refusal(f"The file {task.state} that held its site.state is gone. {hint}") from error
+        except Damaged as error:
+            raise _Refusal(f"The file {task.state} that holds its site.state is damaged.") from error
 
-    def _weights(self, task: Task) -> AsyncIterator[Buffer]:
-        return self._inflow.pieces(0 if task.reuse else task.size)
-
-    async def _hand_over(self, worker: Worker, task: Task, state: bytes) -> None:
-        head = encode((vars(task), state))
-        async for piece in self._weights(task):
+    async def _hand_over(self, worker: Worker, task: Task, head: list[Buffer]) -> None:
+        async for piece in self._inflow.pieces(0 if task.reuse else task.size):
             await _offer(worker, [*head, piece])
             head = []
         await _offer(worker, head)
@@ -181,16 +256,24 @@ class Assignment:
         output = self._worker.take_output() if self._worker else ""
         if reply.private:
             log_id = secrets.token_hex(4)
-            log.warning("%s failed, id %s: %s", self._label, log_id, reply.private)
-        if self._premises.policy.may_stream(self._job.user):
+            log.warning("%s failed, id %s: %s", self._label, log_id, reply.private[:MAX_TEXT])
+        if self._premises.policy.may_stream(self._subject.user):
             reply = replace(reply, output=output)
         elif reply.private:
             text = f"{reply.text}\nIts message may hold site data, so it stays in the site's log, under id {log_id}."
             reply = replace(reply, text=text, private="")
         await self._send(vars(reply), pieces)
 
-    def _record(self, event: str, **facts: Any) -> None:
-        self._audit.record(event, user=self._job.user, experiment=self._job.name, digest=self._digests[0], **facts)
+    async def _record(self, event: str, **facts: Any) -> None:
+        about = {"user": self._subject.user, "experiment": self._subject.experiment, "digest": self._subject.digest}
+        await self._write(lambda: self._audit.record(event, **about, **facts))
+
+
+def _digest(value: Any) -> bytes:
+    digest = hashlib.sha256()
+    for buffer in encode(value):
+        digest.update(buffer)
+    return digest.digest()
 
 
 async def _offer(worker: Worker, buffers: list[Buffer]) -> None:

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import shutil
-from collections.abc import Iterable
 from typing import Any
 
 import grpc
 
 from legation_envoy.experiments.approvals import Approvals
 from legation_envoy.experiments.assignment import Assignment, Premises
-from legation_shared.errors import NotFound
-from legation_shared.experiments.parsing import check_id
+from legation_envoy.experiments.requests import Requests
+from legation_protos.v1.director_pb2 import Briefing
+from legation_protos.v1.experiments_pb2 import ExperimentIds
+from legation_shared.errors import LegationError, NotFound
+from legation_shared.experiments.parsing import ID_PATTERN, check_id
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 
@@ -22,17 +24,40 @@ class Assignments:
     def __init__(self, premises: Premises) -> None:
         self._premises = premises
         self._tasks: dict[tuple[str, Any], asyncio.Task[None]] = {}
+        self._tidying: asyncio.Task[None] | None = None
+        self._tidied_for: object = None
 
-    def follow(self, experiments: Iterable[str], channel: Any) -> None:
-        ids = set(map(check_id, experiments))
+    def follow(self, briefing: Briefing, channel: Any) -> None:
+        ids = set(map(check_id, briefing.experiments))
         self._keep_only({(key, channel) for key in ids})
         for key in ids:
             if (key, channel) not in self._tasks:
                 self._tasks[key, channel] = asyncio.create_task(self._persevere(key, channel))
+        Requests(self._premises.folder).keep_only(ids)
+        revocations = dict(briefing.revocations)
+        if (ids, revocations, channel) != self._tidied_for:
+            self._tidied_for = ids, revocations, channel
+            self._tidying = asyncio.create_task(self._tidy(ids, revocations, channel, self._tidying))
+
+    async def _tidy(self, under_way: set[str], revocations: dict[str, int], channel: Any, earlier: Any) -> None:
+        """Removes revoked users' approvals, and the states of experiments that the director knows to have ended.
+
+        One that it merely does not list may come back, as after a restore from a backup.
+        """
+        if earlier:
+            await earlier
         folder = self._premises.folder
-        for path in (*folder.glob("states/*"), *Approvals(folder).requests.glob("[0-9a-f]*")):
-            if path.name not in ids:
-                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+        try:
+            if revocations:
+                await asyncio.to_thread(Approvals(folder).end_revoked, revocations)
+            if held := {path.name for path in folder.glob(f"states/{ID_PATTERN}")} - under_way:
+                ended = await rpc.start_call(channel, EXPERIMENT_SERVICE, "Ended", ExperimentIds(ids=held))
+                for key in held.intersection(ended.ids):
+                    await asyncio.to_thread(shutil.rmtree, folder / "states" / key)
+        except (grpc.RpcError, grpc.aio.UsageError, asyncio.CancelledError):
+            pass  # the link has closed, and the next one tries again
+        except (OSError, LegationError) as error:
+            log.error("Tidying up after ended experiments and revoked users failed: %s", error)
 
     def _keep_only(self, wanted: set[tuple[str, Any]]) -> list["asyncio.Task[None]"]:
         dropped = [self._tasks.pop(key) for key in self._tasks.keys() - wanted]
@@ -57,9 +82,6 @@ class Assignments:
                 pause = 0.5
             except (ConnectionError, asyncio.InvalidStateError):
                 pass
-            except Exception:
-                log.exception("Experiment %s met an unexpected error here. Trying again.", key)
-                pause = 5
             finally:
                 call.cancel()
             await asyncio.sleep(pause)

@@ -12,14 +12,20 @@ from types import ModuleType
 from legation_shared.errors import SourceError
 from legation_shared.experiments.messages import MAIN_MODULE
 from legation_shared.order.determinism import begin_task
+from legation_shared.order.generators import seed_globals
 
 
-def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
-    needed: set[str] = set()
+def write_source(files: dict[str, str], folder: Path) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         # After this mark Python refuses another `coding:`, under which it would read other code than the reviewer.
         (folder / name).write_text(text, encoding="utf-8-sig")
+
+
+def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
+    """Imports what `write_source` wrote. What the import itself draws at random is the same at every site."""
+    needed: set[str] = set()
+    for name, text in files.items():
         try:
             needed.update(_sure_imports(ast.parse(text, name)))
         except SyntaxError as error:
@@ -38,6 +44,7 @@ def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
     if "torch" in packages:
         importlib.import_module("torch")
     begin_task(seed)
+    seed_globals(seed)
     module = importlib.import_module(MAIN_MODULE)
     for name in sorted(needed):
         if {(path := name.replace(".", "/")) + ".py", f"{path}/__init__.py"} & files.keys():

@@ -7,11 +7,10 @@ So a task that is repeated starts from the same state as the first time.
 import secrets
 from pathlib import Path
 
-from legation_shared.errors import NotFound
-from legation_shared.experiments.parsing import check_id
-from legation_shared.files import check_version, replacing
-
-STATE_VERSION = 1  # the first byte of each file
+from legation_shared.checksums import checked_content, write_checked
+from legation_shared.encoding import PREFIX
+from legation_shared.errors import Damaged
+from legation_shared.experiments.parsing import ID_PATTERN, check_id
 
 
 class States:
@@ -19,17 +18,21 @@ class States:
         self._folder = folder
 
     def load(self, key: str) -> bytes:
-        try:
-            with open(path := self._folder / check_id(key), "rb") as file:
-                check_version(path, int.from_bytes(file.read(1)), STATE_VERSION)
-                return file.read()
-        except FileNotFoundError:
-            raise NotFound("Its site.state is gone. Was the site's home replaced, or a backup restored?") from None
+        """Raises FileNotFoundError or Damaged, which name the file."""
+        path = self._folder / check_id(key)
+        data = path.read_bytes()
+        if data[:1] != b"\1":
+            return checked_content(path, data)
+        state = data[1:]  # version 1 has no checksum, but the state begins with its own size
+        if len(state) < PREFIX.size or PREFIX.unpack_from(state)[0] != len(state):
+            raise Damaged(f"{path} is damaged.")
+        return state
 
     def save(self, state: bytes, keep: list[str]) -> str:
-        with replacing(self._folder / (key := secrets.token_hex(16))) as file:
-            file.writelines([bytes([STATE_VERSION]), state])
-        for path in self._folder.iterdir():
-            if path.name not in (key, *keep):
+        """Returns the new key. Of the older versions, only those in `keep` stay."""
+        for path in self._folder.glob(ID_PATTERN):
+            if path.name not in keep:
                 path.unlink(missing_ok=True)
+        key = secrets.token_hex(16)
+        write_checked(self._folder / key, [state])
         return key

@@ -5,6 +5,7 @@ import codecs
 import logging
 import os
 import pwd
+import site
 import socket
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, aclosing, closing, suppress
@@ -24,7 +25,7 @@ from legation_shared.wire.framing import widen
 
 log = logging.getLogger("legation")
 
-_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "PYTHONHOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _LOCAL_PART_BYTES = 16 << 20  # a socket has no message limit, and a batch in one part needs no joining
 
 
@@ -41,22 +42,31 @@ def worker_account(name: str | None) -> dict[str, Any]:
     return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
 
 
+def _environment(folder: str) -> dict[str, str]:
+    """A worker's variables. With another home and working directory, it must still find the envoy's packages."""
+    passed = {name: value for name, value in os.environ.items() if name in _PASSED_ON or name.endswith("_NUM_THREADS")}
+    if search_path := os.environ.get("PYTHONPATH"):
+        passed["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+    if site.ENABLE_USER_SITE:
+        passed["PYTHONUSERBASE"] = os.path.abspath(site.getuserbase())
+    return passed | {"HOME": folder, "TMPDIR": folder, "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+
+
 class Worker:
-    def __init__(self, label: str, account: dict[str, Any]) -> None:
+    def __init__(self, label: str, scratch: Scratch, account: dict[str, Any]) -> None:
         self._label, self._output = label, ""
+        self._logged = 0  # characters, since the last reply
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with ExitStack() as stack:
-            folder = str(stack.enter_context(closing(Scratch(for_sockets=True))).path)
+            folder = str(stack.enter_context(closing(scratch)).path)
             self._listener = stack.enter_context(socket.create_server(f"{folder}/data", family=socket.AF_UNIX))
             self._printed, writing = os.pipe()
             stack.callback(os.close, self._printed)
-            environment = {k: v for k, v in os.environ.items() if k in _PASSED_ON or k.endswith("_NUM_THREADS")}
-            environment |= {"HOME": folder, "TMPDIR": folder, "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
             try:
                 for path in (f"{folder}/data", folder) if account else ():
                     os.chown(path, account["user"], account["group"])
                 options = {"cwd": folder, "stdout": writing, "stderr": writing, **account}
-                self._child = Child("legation_envoy.experiments.worker_process", environment, **options)
+                self._child = Child("legation_envoy.experiments.worker_process", _environment(folder), **options)
             finally:
                 os.close(writing)
             self._cleanup = stack.pop_all()
@@ -72,11 +82,20 @@ class Worker:
             if not (data := os.read(self._printed, 1 << 16)):
                 asyncio.get_running_loop().remove_reader(self._printed)
             if text := self._decoder.decode(data):
-                log.info("%s printed: %s", self._label, text.rstrip())
+                self._log_output(text)
                 self._output = (self._output + text)[-MAX_TEXT:]
+
+    def _log_output(self, text: str) -> None:
+        room = MAX_TEXT - self._logged
+        self._logged += len(text)
+        if room > 0:
+            log.info("%s printed: %s", self._label, text[:room].rstrip())
+        if 0 <= room < len(text):
+            log.warning("%s has printed over %d characters in one task. The rest is not logged.", self._label, MAX_TEXT)
 
     def take_output(self) -> str:
         self._read_output()
+        self._logged = 0
         output, self._output = self._output, ""
         return output
 
@@ -102,7 +121,8 @@ async def _serve_reader(connection: socket.socket, catalogue: Catalogue, gathere
     async def requests(name: str, fingerprint: str) -> AsyncIterator[Request]:
         with suppress(ConnectionError):
             while True:
-                yield name, fingerprint, await inflow.value()
+                indices, seed = await inflow.value()
+                yield name, fingerprint, indices, seed
 
     with connection, suppress(OSError):
         try:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import socket
+import time
 import traceback
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from legation_envoy.children import meet_parent
-from legation_envoy.experiments.importing import load_source
+from legation_envoy.experiments.importing import load_source, write_source
 from legation_envoy.experiments.site import Site
 from legation_shared.data.samples import to_array
 from legation_shared.encoding import Buffer, decode, encode
@@ -21,7 +22,9 @@ from legation_shared.experiments.messages import MAX_TEXT, Job, Reply, Task
 from legation_shared.experiments.params import params_for
 from legation_shared.experiments.tensors import pack, unpack
 from legation_shared.experiments.weights import Layout
+from legation_shared.files import is_disk_full
 from legation_shared.order.determinism import begin_task, guaranteed_determinism
+from legation_shared.order.generators import seed_globals_secretly
 from legation_shared.order.permutation import derive_seed
 from legation_shared.processes import exit_now
 from legation_shared.wire import framing
@@ -46,14 +49,15 @@ class Tasks:
             return self._raised(error)
         return Reply("ready")
 
-    def run(self, task: Task, state: bytes, data: memoryview) -> Answer:
+    def run(self, task: Task, state: bytes, draws: bytes, data: memoryview) -> Answer:
         job, site = self._job, self._site
         site.round, site.seed = task.round, derive_seed(job.seed, site.name, task.round) % 2**32
         site._default = job.datasets[task.phase]
         try:
             site.state, params = unpack(state) if state else {}, unpack(job.params)
-            arguments = [] if task.phase == "run" else [self._layout.unflatten(data, job.torch)]
+            arguments = [] if task.phase == "run" else [self._layout.unflatten(data, job.torch, job.metadata)]
             begin_task(derive_seed(job.seed, site.name, task.round, task.phase))
+            seed_globals_secretly(draws)
             function = getattr(self._module, job.functions[task.phase])
             result = function(site, *arguments, **params_for(function, params))
             size = 0 if task.phase == "run" else site._source(site._default).length
@@ -99,9 +103,28 @@ def _metrics(given: Any, examples: int) -> dict[str, float]:
     return metrics
 
 
+def _write_code(envoy: socket.socket, job: Job, folder: Path) -> None:
+    """While the disk is full, tells the envoy so and tries again."""
+    stalled = False
+    while True:
+        try:
+            write_source(job.files, folder)
+            break
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+        if not stalled:
+            framing.send(envoy, encode((vars(Reply("stalled", text="disk")), b"")))
+            stalled = True
+        time.sleep(0.25)
+    if stalled:
+        framing.send(envoy, encode((vars(Reply("stalled")), b"")))
+
+
 def _serve(envoy: socket.socket) -> None:
     fields, name, device = decode(framing.receive(envoy))
     job, folder = Job(**fields), Path.cwd()
+    _write_code(envoy, job, folder / "code")
     tasks = Tasks(job, Site(name, device, str(folder / "data")), folder / "code")
     process, held = os.getpid(), framing.blank(0)
     with guaranteed_determinism() if job.deterministic else nullcontext():
@@ -109,11 +132,11 @@ def _serve(envoy: socket.socket) -> None:
         while os.getpid() == process:  # a child that the task forked must not answer too
             framing.send(envoy, itertools.chain(encode((vars(answer[0]), answer[1])), answer[2]))
             del answer
-            fields, state = decode(framing.receive(envoy))
+            fields, state, draws = decode(framing.receive(envoy))
             task = Task(**fields)
             data = held if task.reuse else framing.fill(envoy, framing.blank(task.size))
             held = np.array(data).data if task.phase == "validate" else framing.blank(0)
-            answer = tasks.run(task, state, data)
+            answer = tasks.run(task, state, draws, data)
             del data
 
 

@@ -16,27 +16,33 @@ class DescribeRequest(_message.Message):
     def __init__(self, dataset: _Optional[str] = ...) -> None: ...
 
 class DatasetInfo(_message.Message):
-    __slots__ = ("name", "length", "fingerprint", "structure", "free_fields", "non_deterministic")
+    __slots__ = ("name", "length", "fingerprint", "structure", "free_fields", "non_deterministic", "draws", "names_withheld")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     STRUCTURE_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELDS_FIELD_NUMBER: _ClassVar[int]
     NON_DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    DRAWS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_WITHHELD_FIELD_NUMBER: _ClassVar[int]
     name: str
     length: int
     fingerprint: str
     structure: str
     free_fields: _containers.RepeatedScalarFieldContainer[str]
     non_deterministic: bool
-    def __init__(self, name: _Optional[str] = ..., length: _Optional[int] = ..., fingerprint: _Optional[str] = ..., structure: _Optional[str] = ..., free_fields: _Optional[_Iterable[str]] = ..., non_deterministic: bool = ...) -> None: ...
+    draws: bool
+    names_withheld: bool
+    def __init__(self, name: _Optional[str] = ..., length: _Optional[int] = ..., fingerprint: _Optional[str] = ..., structure: _Optional[str] = ..., free_fields: _Optional[_Iterable[str]] = ..., non_deterministic: bool = ..., draws: bool = ..., names_withheld: bool = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("dataset", "fingerprint", "indices")
+    __slots__ = ("dataset", "fingerprint", "indices", "seed")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     fingerprint: str
     indices: bytes
-    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ...) -> None: ...
+    seed: int
+    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ..., seed: _Optional[int] = ...) -> None: ...

@@ -39,12 +39,14 @@ class RevokeRequest(_message.Message):
     def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Standing(_message.Message):
-    __slots__ = ("time", "online")
+    __slots__ = ("time", "online", "trouble")
     TIME_FIELD_NUMBER: _ClassVar[int]
     ONLINE_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
     time: float
     online: bool
-    def __init__(self, time: _Optional[float] = ..., online: bool = ...) -> None: ...
+    trouble: str
+    def __init__(self, time: _Optional[float] = ..., online: bool = ..., trouble: _Optional[str] = ...) -> None: ...
 
 class Certificate(_message.Message):
     __slots__ = ("pem", "director_address")
@@ -79,7 +81,7 @@ class Site(_message.Message):
     def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[SiteReport, _Mapping]] = ...) -> None: ...
 
 class SiteReport(_message.Message):
-    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets", "meanings")
+    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets", "meanings", "trouble")
     class MeaningsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -94,6 +96,7 @@ class SiteReport(_message.Message):
     TARGET_SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATASETS_FIELD_NUMBER: _ClassVar[int]
     MEANINGS_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
     instance: str
     address: str
     description: str
@@ -101,7 +104,8 @@ class SiteReport(_message.Message):
     target_shape: _containers.RepeatedScalarFieldContainer[str]
     datasets: _containers.RepeatedCompositeFieldContainer[_data_pb2.DatasetInfo]
     meanings: _containers.MessageMap[str, Meaning]
-    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., meanings: _Optional[_Mapping[str, Meaning]] = ...) -> None: ...
+    trouble: str
+    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., meanings: _Optional[_Mapping[str, Meaning]] = ..., trouble: _Optional[str] = ...) -> None: ...
 
 class Meaning(_message.Message):
     __slots__ = ("digest", "line")
@@ -118,11 +122,20 @@ class RetireRequest(_message.Message):
     def __init__(self, site: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
-    __slots__ = ("withdrawn_keys", "experiments", "tunnels")
+    __slots__ = ("withdrawn_keys", "experiments", "tunnels", "revocations")
+    class RevocationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     WITHDRAWN_KEYS_FIELD_NUMBER: _ClassVar[int]
     EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
     TUNNELS_FIELD_NUMBER: _ClassVar[int]
+    REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     withdrawn_keys: _containers.RepeatedScalarFieldContainer[str]
     experiments: _containers.RepeatedScalarFieldContainer[str]
     tunnels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ...) -> None: ...
+    revocations: _containers.ScalarMap[str, int]
+    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ..., revocations: _Optional[_Mapping[str, int]] = ...) -> None: ...

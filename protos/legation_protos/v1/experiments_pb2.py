@@ -26,7 +26,7 @@ from legation_protos.v1 import data_pb2 as legation__protos_dot_v1_dot_data__pb2
 from legation_protos.v1 import director_pb2 as legation__protos_dot_v1_dot_director__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$legation_protos/v1/experiments.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\x1a!legation_protos/v1/director.proto\"=\n\x11\x45xperimentRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"\xfb\x02\n\nExperiment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\r\n\x05round\x18\x05 \x01(\r\x12\x0e\n\x06rounds\x18\x06 \x01(\r\x12\x12\n\nbest_round\x18\x07 \x01(\r\x12\x0c\n\x04seed\x18\x08 \x01(\x04\x12\r\n\x05sites\x18\t \x03(\t\x12<\n\x0bwaiting_for\x18\n \x03(\x0b\x32\'.legation.v1.Experiment.WaitingForEntry\x12\r\n\x05\x65rror\x18\x0b \x01(\t\x12\x35\n\x07metrics\x18\x0c \x03(\x0b\x32$.legation.v1.Experiment.MetricsEntry\x1a\x31\n\x0fWaitingForEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xa2\x01\n\x0c\x46\x65tchRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12,\n\x04part\x18\x02 \x01(\x0e\x32\x1e.legation.v1.FetchRequest.Part\x12\r\n\x05which\x18\x03 \x01(\t\"A\n\x04Part\x12\n\n\x06SOURCE\x10\x00\x12\x0b\n\x07METRICS\x10\x01\x12\x07\n\x03LOG\x10\x02\x12\x0b\n\x07WEIGHTS\x10\x03\x12\n\n\x06RESULT\x10\x04\x32\xa4\x03\n\x0b\x45xperiments\x12\x35\n\x06Submit\x12\x10.legation.v1.Raw\x1a\x17.legation.v1.Experiment(\x01\x12>\n\x03Get\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12\x35\n\x04List\x12\x12.legation.v1.Empty\x1a\x17.legation.v1.Experiment0\x01\x12\x41\n\x06\x43\x61ncel\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12<\n\x06\x44\x65lete\x12\x1e.legation.v1.ExperimentRequest\x1a\x12.legation.v1.Empty\x12\x36\n\x05\x46\x65tch\x12\x19.legation.v1.FetchRequest\x1a\x10.legation.v1.Raw0\x01\x12.\n\x04Work\x12\x10.legation.v1.Raw\x1a\x10.legation.v1.Raw(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$legation_protos/v1/experiments.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\x1a!legation_protos/v1/director.proto\"\x1c\n\rExperimentIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"=\n\x11\x45xperimentRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"\x8c\x03\n\nExperiment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\r\n\x05round\x18\x05 \x01(\r\x12\x0e\n\x06rounds\x18\x06 \x01(\r\x12\x12\n\nbest_round\x18\x07 \x01(\r\x12\x0c\n\x04seed\x18\x08 \x01(\x04\x12\r\n\x05sites\x18\t \x03(\t\x12<\n\x0bwaiting_for\x18\n \x03(\x0b\x32\'.legation.v1.Experiment.WaitingForEntry\x12\r\n\x05\x65rror\x18\x0b \x01(\t\x12\x35\n\x07metrics\x18\x0c \x03(\x0b\x32$.legation.v1.Experiment.MetricsEntry\x12\x0f\n\x07remarks\x18\r \x03(\t\x1a\x31\n\x0fWaitingForEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xa2\x01\n\x0c\x46\x65tchRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12,\n\x04part\x18\x02 \x01(\x0e\x32\x1e.legation.v1.FetchRequest.Part\x12\r\n\x05which\x18\x03 \x01(\t\"A\n\x04Part\x12\n\n\x06SOURCE\x10\x00\x12\x0b\n\x07METRICS\x10\x01\x12\x07\n\x03LOG\x10\x02\x12\x0b\n\x07WEIGHTS\x10\x03\x12\n\n\x06RESULT\x10\x04\x32\xe5\x03\n\x0b\x45xperiments\x12\x35\n\x06Submit\x12\x10.legation.v1.Raw\x1a\x17.legation.v1.Experiment(\x01\x12>\n\x03Get\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12\x35\n\x04List\x12\x12.legation.v1.Empty\x1a\x17.legation.v1.Experiment0\x01\x12\x41\n\x06\x43\x61ncel\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12<\n\x06\x44\x65lete\x12\x1e.legation.v1.ExperimentRequest\x1a\x12.legation.v1.Empty\x12\x36\n\x05\x46\x65tch\x12\x19.legation.v1.FetchRequest\x1a\x10.legation.v1.Raw0\x01\x12.\n\x04Work\x12\x10.legation.v1.Raw\x1a\x10.legation.v1.Raw(\x01\x30\x01\x12?\n\x05\x45nded\x12\x1a.legation.v1.ExperimentIds\x1a\x1a.legation.v1.ExperimentIdsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,18 +37,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_options = b'8\001'
   _globals['_EXPERIMENT_METRICSENTRY']._loaded_options = None
   _globals['_EXPERIMENT_METRICSENTRY']._serialized_options = b'8\001'
-  _globals['_EXPERIMENTREQUEST']._serialized_start=119
-  _globals['_EXPERIMENTREQUEST']._serialized_end=180
-  _globals['_EXPERIMENT']._serialized_start=183
-  _globals['_EXPERIMENT']._serialized_end=562
-  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_start=465
-  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_end=514
-  _globals['_EXPERIMENT_METRICSENTRY']._serialized_start=516
-  _globals['_EXPERIMENT_METRICSENTRY']._serialized_end=562
-  _globals['_FETCHREQUEST']._serialized_start=565
-  _globals['_FETCHREQUEST']._serialized_end=727
-  _globals['_FETCHREQUEST_PART']._serialized_start=662
-  _globals['_FETCHREQUEST_PART']._serialized_end=727
-  _globals['_EXPERIMENTS']._serialized_start=730
-  _globals['_EXPERIMENTS']._serialized_end=1150
+  _globals['_EXPERIMENTIDS']._serialized_start=119
+  _globals['_EXPERIMENTIDS']._serialized_end=147
+  _globals['_EXPERIMENTREQUEST']._serialized_start=149
+  _globals['_EXPERIMENTREQUEST']._serialized_end=210
+  _globals['_EXPERIMENT']._serialized_start=213
+  _globals['_EXPERIMENT']._serialized_end=609
+  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_start=512
+  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_end=561
+  _globals['_EXPERIMENT_METRICSENTRY']._serialized_start=563
+  _globals['_EXPERIMENT_METRICSENTRY']._serialized_end=609
+  _globals['_FETCHREQUEST']._serialized_start=612
+  _globals['_FETCHREQUEST']._serialized_end=774
+  _globals['_FETCHREQUEST_PART']._serialized_start=709
+  _globals['_FETCHREQUEST_PART']._serialized_end=774
+  _globals['_EXPERIMENTS']._serialized_start=777
+  _globals['_EXPERIMENTS']._serialized_end=1262
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class ExperimentIds(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class ExperimentRequest(_message.Message):
     __slots__ = ("experiment", "wait_seconds")
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
@@ -17,7 +23,7 @@ class ExperimentRequest(_message.Message):
     def __init__(self, experiment: _Optional[str] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
 
 class Experiment(_message.Message):
-    __slots__ = ("id", "name", "user", "status", "round", "rounds", "best_round", "seed", "sites", "waiting_for", "error", "metrics")
+    __slots__ = ("id", "name", "user", "status", "round", "rounds", "best_round", "seed", "sites", "waiting_for", "error", "metrics", "remarks")
     class WaitingForEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +50,7 @@ class Experiment(_message.Message):
     WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    REMARKS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     user: str
@@ -56,7 +63,8 @@ class Experiment(_message.Message):
     waiting_for: _containers.ScalarMap[str, str]
     error: str
     metrics: _containers.ScalarMap[str, float]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., status: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., best_round: _Optional[int] = ..., seed: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., waiting_for: _Optional[_Mapping[str, str]] = ..., error: _Optional[str] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    remarks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., status: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., best_round: _Optional[int] = ..., seed: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., waiting_for: _Optional[_Mapping[str, str]] = ..., error: _Optional[str] = ..., metrics: _Optional[_Mapping[str, float]] = ..., remarks: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FetchRequest(_message.Message):
     __slots__ = ("experiment", "part", "which")

@@ -1,8 +1,8 @@
 """What passes between the director, an envoy and its worker.
 
-The envoy names an experiment and gets its `Job`. It answers "awaiting" any number of times, then "ready".
-From there each `Task` gets one `Reply`. "failed" or "died" may come in place of any answer. Each of these
-is one encoded value, followed by `size` bytes.
+The envoy names an experiment and gets its `Proposal`. It answers "approved", gets the `Job`, and answers "ready".
+From there each `Task` gets one `Reply`. "awaiting" and "stalled" may come before any answer, and "failed" or
+"died" in its place. Each of these is one encoded value, followed by `size` bytes.
 """
 
 import hashlib
@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from legation_shared.encoding import encode
-from legation_shared.experiments.weights import Entry
+from legation_shared.experiments.tensors import Metadata
+from legation_shared.experiments.weights import Entry, Form
 
 MAIN_MODULE = "legation_experiment"
 MAX_SOURCE_BYTES = 4 << 20
@@ -41,12 +42,21 @@ class Job:
     deterministic: bool
     tensors: list[Entry]
     torch: bool
+    metadata: Metadata = None
+    origin: str = ""
+    """Set by the director: a digest of the first weights, and of the settings that shape the later ones."""
+    outline: str = ""
+    """In a proposal, stands for params that are too large to hold before approval."""
+
+    @property
+    def form(self) -> Form:
+        return Form(self.tensors, self.torch, self.metadata)
 
     def digest(self, any_params: bool = False) -> str:
         """What a site approves."""
         parts = [sorted(part.items()) for part in (self.files, self.functions, self.datasets)]
         covered = hashlib.sha256()
-        for buffer in encode([self.user, parts, None if any_params else self.params]):
+        for buffer in encode([self.user, parts, None if any_params else self.outline or self.params]):
             covered.update(buffer)
         return covered.hexdigest()
 
@@ -67,13 +77,14 @@ class Task:
 
 @dataclass(frozen=True)
 class Reply:
-    kind: Literal["awaiting", "ready", "done", "failed", "died"]
+    kind: Literal["awaiting", "stalled", "approved", "ready", "done", "failed", "died"]
     size: int = 0
     """Of the update or result."""
     metrics: dict[str, float] = field(default_factory=dict)
     state: str = ""
     text: str = ""
-    """Holds no site data. With "awaiting" it is the digest, and with "ready" the datasets' fingerprints."""
+    """Holds no site data. With "awaiting" it is the digest, with "stalled" the cause or "" once that has passed,
+    and with "ready" the datasets' fingerprints."""
     private: str = ""
     """An exception's message. Like `output`, it leaves the site only for users in `access.stream`."""
     output: str = ""

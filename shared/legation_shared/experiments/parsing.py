@@ -13,6 +13,8 @@ from legation_shared.experiments.messages import MAX_SOURCE_BYTES, Job
 from legation_shared.identity.principal import check_name
 
 T = TypeVar("T")
+ID_PATTERN = "[0-9a-f]" * 32  # for glob
+_MAX_NAME = 256
 _adapter = cache(pydantic.TypeAdapter)
 
 
@@ -33,8 +35,10 @@ def parse_job(fields: Any) -> Job:
             f"The source has {size:,} characters; the limit is {MAX_SOURCE_BYTES:,}. Have the sites install "
             "large packages, and pass large values in params."
         )
-    if not isinstance(decode(job.params), dict):
+    if (job.params or not job.outline) and not isinstance(decode(job.params), dict):
         raise InvalidArgument("The params are not a dict.")
+    if any(len(name) > _MAX_NAME for name in (*job.functions.values(), *job.datasets.values(), job.origin)):
+        raise InvalidArgument(f"The name of a function or dataset has over {_MAX_NAME} characters. Shorten it.")
     for path, text in job.files.items():
         if "\r" in text:  # Python would start a new line there, where a reviewer sees none
             raise InvalidArgument(f"{path!r:.100} holds a carriage return; expected line feeds only.")

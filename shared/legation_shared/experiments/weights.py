@@ -13,7 +13,7 @@ import numpy as np
 from legation_shared.data.samples import to_array
 from legation_shared.encoding import Buffer, dtype_named, raw_bytes
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.tensors import to_tensor
+from legation_shared.experiments.tensors import Metadata, to_tensor, with_metadata
 
 Weights = dict[str, Any]
 Entry = tuple[str, str, tuple[int, ...], bool]  # name, dtype, shape, and whether it is learned
@@ -27,6 +27,17 @@ _SAFETENSORS = {
     **{"bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
     **{"complex64": "F32", "complex128": "F64"},  # stored as pairs
 }
+
+
+class Form(NamedTuple):
+    """All that is needed to give weights back in the form submitted."""
+
+    tensors: list[Entry]
+    torch: bool
+    metadata: Metadata
+
+    def weights(self, data: Buffer) -> Weights:
+        return Layout(self.tensors).unflatten(data, self.torch, self.metadata)
 
 
 class Segment(NamedTuple):
@@ -90,20 +101,24 @@ class Layout:
                 )
         return (raw_bytes(arrays[name]) for name in self._places)
 
-    def unflatten(self, data: Buffer, torch: bool) -> Weights:
+    def unflatten(self, data: Buffer, torch: bool, metadata: Metadata) -> Weights:
         """The tensors are views of `data`, in the order submitted."""
         weights = {}
         for name, *_ in self.entries:
             dtype, shape, start, _ = self._places[name]
             weights[name] = np.ndarray(shape, dtype, data, start)
-        return {name: to_tensor(array) for name, array in weights.items()} if torch else weights
+        if torch:
+            weights = {name: to_tensor(array) for name, array in weights.items()}
+        return with_metadata(weights, metadata)
 
     def name_at(self, offset: int) -> str:
         return next(name for name, (_, _, _, stop) in self._places.items() if offset < stop)
 
-    def safetensors_header(self) -> bytes:
+    def safetensors_header(self, metadata: Metadata = None) -> bytes:
         """What makes the flat bytes a safetensors file. The library itself needs a whole model in memory."""
         tensors: dict[str, Any] = {"__metadata__": {"format": "pt", "legation": "1"}}
+        if metadata:
+            tensors["__metadata__"]["_metadata"] = json.dumps(metadata)
         for name, (dtype, shape, start, stop) in self._places.items():
             pairs = [2] if dtype.kind == "c" else []
             tensors[name] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from legation_shared.errors import StateMismatch
 from legation_shared.order.indices import Indices, check_range
-from legation_shared.order.permutation import Permutation
+from legation_shared.order.permutation import Permutation, derive_seed
 from legation_shared.order.splits import SplitProvider
 
 
@@ -67,6 +67,10 @@ class Schedule:
         if epoch > self._epoch or not self._begun:
             self._begin(epoch)
         return None if self._ended else self._draw(count)
+
+    def draws_seed(self, epoch: int) -> int:
+        """The seed of what an epoch's samples draw from the global generators."""
+        return derive_seed("draws", self._order.seed, epoch)
 
     def release(self, epoch: int, offset: int) -> None:
         """Forgets the spans that end at or before this point."""

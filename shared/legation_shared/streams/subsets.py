@@ -14,7 +14,11 @@ from legation_shared.streams.source import Block, Reader, Source
 class SubsetSource:
     def __init__(self, whole: Source, indices: Indices) -> None:
         self._whole, self._indices = whole, indices
-        self.length, self.site_count, self.marked = len(indices), whole.site_count, whole.marked
+        self.length, self.site_count = len(indices), whole.site_count
+
+    @property
+    def unsteady(self) -> str | None:
+        return self._whole.unsteady
 
     @property
     def free_fields(self) -> frozenset[str]:
@@ -31,8 +35,8 @@ class _SubsetReader:
     def __init__(self, whole: Reader, indices: Indices) -> None:
         self._whole, self._indices = whole, indices
 
-    def request(self, indices: Indices) -> None:
-        self._whole.request(self._indices[indices])
+    def request(self, indices: Indices, seed: int | None) -> None:
+        self._whole.request(self._indices[indices], seed)
 
     def receive(self) -> Block:
         return self._whole.receive()

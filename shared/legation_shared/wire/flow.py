@@ -36,6 +36,11 @@ class Inflow:
             piece, self._rest = memoryview(piece)[:most], memoryview(piece)[most:]
         return piece
 
+    async def discard(self) -> None:
+        """Reads and drops all that comes, until the messages end."""
+        async for _ in self._messages:
+            pass
+
     async def read(self, size: int) -> bytearray:
         data = bytearray()
         while len(data) < size:

@@ -17,4 +17,12 @@ def survey_from_message(info: pb.DatasetInfo) -> Survey:
         structure = json.loads(info.structure)
     except (ValueError, RecursionError):
         structure = None  # one site's bad report must not hide the other sites
-    return Survey(info.length, info.fingerprint, structure, tuple(info.free_fields), info.non_deterministic)
+    return Survey(
+        info.length,
+        info.fingerprint,
+        structure,
+        tuple(info.free_fields),
+        info.non_deterministic,
+        info.draws,
+        info.names_withheld,
+    )

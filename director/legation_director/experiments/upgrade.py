@@ -1,0 +1,63 @@
+"""Brings experiments that were stored in version 1 up to date."""
+
+import json
+import sqlite3
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from legation_director.authority import revocations
+from legation_director.experiments.aggregation import slots_size
+from legation_director.experiments.progress import Progress
+from legation_director.experiments.record import JOB_FILE, Record, slots_file, weights_file
+from legation_director.experiments.rounds import Plan
+from legation_director.experiments.strategies import build_strategy
+from legation_shared.checksums import Checksum
+from legation_shared.errors import LegationError
+from legation_shared.experiments.parsing import parse
+from legation_shared.experiments.weights import Layout
+
+
+def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
+    """Adds the checksums of their files, and what `Progress` has come to hold. No file is changed."""
+    revoked = revocations(database)
+    query = "SELECT id, name, user, plan, progress, outcome FROM experiments"
+    for key, name, user, plan, progress, outcome in database.execute(query).fetchall():
+        known = parse(Plan, json.loads(plan)), folder / "experiments" / key, parse(Progress, json.loads(progress))
+        record = Record(key, name, user, *known, outcome)
+        with suppress(OSError, LegationError):  # a file without a checksum counts as damaged
+            _add_checksums(record)
+        for file, checksum in record.files.items():
+            database.execute("INSERT INTO files VALUES (?, ?, ?, ?)", [key, file, *checksum])
+        completed = replace(_completed(database, record), revocations=revoked.get(user, 0))
+        database.execute("UPDATE experiments SET progress = ? WHERE id = ?", [completed.to_json(), key])
+        if outcome:
+            database.execute("INSERT INTO ended VALUES (?)", [key])
+
+
+def _add_checksums(record: Record) -> None:
+    """Takes the files as they are, unless their sizes show that they are damaged."""
+    record.files[JOB_FILE] = Checksum.of_file(record.folder / JOB_FILE)
+    layout, progress = Layout(record.form.tensors), record.progress
+    kept = [number for number in range(progress.round + 1) if progress.keeps(record.plan, number)]
+    sizes = {weights_file(number): len(layout.safetensors_header()) + layout.size for number in kept}
+    if not record.outcome:
+        sizes[slots_file(progress.round)] = slots_size(layout, build_strategy(*record.plan.strategy))
+    sizes |= {path.name: path.stat().st_size for path in record.folder.glob("result-*") if progress.round}
+    for name, size in sizes.items():
+        path = record.folder / name
+        if path.exists() and path.stat().st_size == size:
+            record.files[name] = Checksum.of_file(path)
+
+
+def _completed(database: sqlite3.Connection, record: Record) -> Progress:
+    """Works out from the metrics who took part, and what the best round was scored on."""
+    progress = record.progress
+    replayed = Progress()
+    query = "SELECT rows FROM metrics WHERE experiment = ? ORDER BY round"
+    for (text,) in database.execute(query, [record.id]):
+        rows = json.loads(text)
+        replayed = replayed.after(replace(record.plan, best=None), rows)
+        if replayed.round == progress.best_round:
+            progress = progress.scored_on(record.plan, rows)
+    return replace(progress, answered=replayed.answered, missed=replayed.missed, undefined=replayed.undefined)
