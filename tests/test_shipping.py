@@ -108,6 +108,30 @@ def test_what_cannot_travel_is_named(travel, cells, expected):
     assert expected in travel(*cells)[0]
 
 
+def test_what_libraries_and_a_trial_leave_behind_travels(travel, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "mine.py").write_text(
+        "from __future__ import annotations\nimport pydantic, random, time, torch\n"
+        "CACHE, START, model, rng = {}, time.time(), torch.nn.Linear(2, 2), random.Random()\n"
+        "class C(pydantic.BaseModel):\n    d: D | None = None\nclass D(pydantic.BaseModel): pass\n"
+        "def tool(n):\n    CACHE[n] = rng.random()\n    return C().d\n"
+    )
+    result, _ = travel(
+        "import typing, torch, tqdm, mine\nfrom torch import nn",
+        "class Back(torch.autograd.Function):\n    @staticmethod\n    def forward(ctx, x): return x",
+        "class Step(torch.optim.SGD):\n    def step(self): return 1",
+        "class Sized(typing.Protocol):\n    def size(self): ...\nclass Box(Sized):\n    def size(self): return 2",
+        "class Bar(tqdm.tqdm): pass",
+        "@torch.autocast('cpu')\ndef cast(): return 3",
+        "@torch.compile(backend='eager')\ndef compiled(x): return x",
+        "def f():\n    nn.Tanh.extra_repr = lambda self: ''\n    net = getattr(nn, 'Linear')(1, 1)\n"
+        "    Bar(disable=True), Back.apply(net.bias), {'model': compiled}\n"
+        "    return [Step(net.parameters()).step(), Box().size(), cast(), mine.tool(1)]",
+        "f()",
+    )
+    assert result == "[1, 2, 3, None]"
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.ipynb")), ids=lambda path: path.name)
 def test_the_example_notebooks_run_in_a_kernel(path, tmp_path):
     import nbclient
@@ -182,6 +206,20 @@ STALE = {
         "g.register(int, lambda x: 2)",
         "def f(): return g(0)",
     ],
+    "a seed": [
+        "import random\nS = 1",
+        "class A:\n    rng = random.Random(S)",
+        "S = 2",
+        "def f(): return A.rng.random()",
+    ],
+    "a pydantic default": [
+        "import pydantic\nP = 1",
+        "class A(pydantic.BaseModel):\n    p: int = P",
+        "P = 2",
+        "def f(): return A().p",
+    ],
+    "a private attribute": ["class A:\n    _p_ = 1", "A._p_ = 2", "def f(): return A._p_"],
+    "a module's name looked up": ["import mine", "mine.K = 5", "def f(): return getattr(mine, 'K')"],
     "a patched library": [
         "import fractions",
         "fractions.Fraction.__str__ = lambda s: '2'",

@@ -9,7 +9,7 @@ import random
 import sys
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from types import FunctionType, ModuleType
@@ -20,6 +20,7 @@ import numpy as np
 from legation.shipping.code import mentioned_words, outer_names, same_body
 from legation.shipping.definitions import assignments, closure, defaults, define_class, define_function
 from legation.shipping.modules import is_own
+from legation.shipping.uses import ANY_NAME, Uses
 from legation_shared.data.samples import to_array
 from legation_shared.errors import SourceError
 from legation_shared.experiments.messages import MAIN_MODULE
@@ -27,10 +28,9 @@ from legation_shared.experiments.tensors import is_tensor
 
 _ABSENT: Any = object()
 _ATOMS = (int, float, complex, bool, str, bytes, type(None))
-# Their state is no part of the code.
-_OPAQUE = (logging.Logger, io.IOBase, random.Random, np.random.RandomState, weakref.WeakKeyDictionary, weakref.WeakSet)
+_OPAQUE = (logging.Logger, io.IOBase, weakref.WeakKeyDictionary, weakref.WeakSet)  # their state is no part of the code
 _ORIGIN_KEYS = ("__module__", "__qualname__", "__doc__", "__annotations__", "__annotate__", "__annotate_func__")
-_LOOKUPS = {"getattr", "globals", "vars", "eval", "__dict__"}  # code with these can reach any name of a module
+_FIELD_KEYS = ("__pydantic_fields__", "model_fields")  # where pydantic keeps a class's defaults
 
 
 class Place(NamedTuple):
@@ -41,6 +41,8 @@ class Place(NamedTuple):
     """The top-level name that holds it."""
     module: str
     """That name's module, or "" for the notebook or script."""
+    variable: str = ""
+    """The global, or the attribute of a class, whose data it is."""
 
     def about(self, subject: str) -> "Place":
         return self._replace(subject=subject)
@@ -65,22 +67,28 @@ class _Different(Exception):
 
 
 class Comparison:
-    def __init__(self, live: dict[str, dict[str, Any]], rebuilt: dict[str, ModuleType]) -> None:
-        """Both are by module name. The main module's names are where the comparison starts."""
-        self._live, self._rebuilt = live, rebuilt
+    def __init__(self, live: dict[str, dict[str, Any]], rebuilt: dict[str, ModuleType], words: set[str]) -> None:
+        """Compares from the main module's names on. Both are by module name; `words` are all in the source."""
+        self._live, self._rebuilt, self._source_words = live, rebuilt, words
         self._seen: dict[tuple[int, int], Pair] = {}  # it keeps them alive, so that no id is used again
-        self._words: set[str] = set()
+        self._uses = Uses({name: module for name, module in rebuilt.items() if name != MAIN_MODULE})
+        self._words: set[str] = set()  # those in the functions that were met
         self._compared_names: set[tuple[str, str]] = set()
         self._installed: dict[int, Any] = {}  # the modules and classes of installed packages that were met
+        self._different: list[Place] = []
+        self.generators: list[str] = []
+        """A message for each random generator in another state, which is as it should be if it has no seed."""
+        self._compare()
 
-    def difference(self) -> str | None:
-        """A message on the first difference."""
-        main = vars(self._rebuilt[MAIN_MODULE])
-        pairs = deque(
-            (value, main[name], _place_of(name, value))
-            for name, value in self._live[MAIN_MODULE].items()
-            if name in main
-        )
+    def differences(self) -> list[str]:
+        """A message for each. What the functions change themselves, such as a cache, does not count."""
+        found = [place.complaint() for place in self._different if place.variable not in self._uses.written]
+        return found + list(self._patches())
+
+    def _compare(self) -> None:
+        main, roots = vars(self._rebuilt[MAIN_MODULE]), self._live[MAIN_MODULE]
+        pairs = deque((roots[name], main[name], _place_of(name, roots[name])) for name in roots if name in main)
+        pairs = deque(pair for pair in pairs if not self._is_own_module(pair[0]))
         while pairs:
             pair = live, rebuilt, place = pairs.popleft()
             if live is rebuilt:
@@ -88,29 +96,30 @@ class Comparison:
                     self._installed[id(live)] = live
             elif self._seen.setdefault((id(live), id(rebuilt)), pair) is pair:
                 try:
-                    pairs += self._parts(live, rebuilt, place)
+                    pairs += list(self._parts(live, rebuilt, place))
                 except _Different:
-                    return place.complaint()
+                    self._different.append(place)
             if not pairs:
                 pairs += self._names_in_modules()
-        return next(self._patches(), None)
+
+    def _is_own_module(self, value: Any) -> bool:
+        """Its names are compared as the functions look them up."""
+        return isinstance(value, ModuleType) and value.__name__ in self._live
 
     def _names_in_modules(self) -> Iterator[Pair]:
-        """The names in the user's modules that the code met so far could look up."""
-        for module in self._live.keys() - {MAIN_MODULE}:
+        for module, wanted in sorted(self._uses.looked_up):
             live, rebuilt = self._live[module], vars(self._rebuilt[module])
-            for name in sorted(live.keys() | rebuilt.keys()):
-                reached = name in self._words or bool(self._words & _LOOKUPS)
+            for name in sorted(live.keys() | rebuilt.keys()) if wanted == ANY_NAME else [wanted]:
+                is_new = (module, name) not in self._compared_names
+                self._compared_names.add((module, name))
                 if (
-                    reached
-                    and not _is_dunder(name)
+                    is_new
                     and name.isidentifier()
-                    and (module, name) not in self._compared_names
+                    and not _is_dunder(name)
+                    and not isinstance(live.get(name), ModuleType)
                 ):
-                    self._compared_names.add((module, name))
-                    place = Place(f'"{module}.{name}"', name, module)
-                    if not isinstance(live.get(name), ModuleType) or name in rebuilt:  # else a submodule not shipped
-                        yield live.get(name, _ABSENT), rebuilt.get(name, _ABSENT), place
+                    place = Place(f'"{module}.{name}"', name, module, name)
+                    yield live.get(name, _ABSENT), rebuilt.get(name, _ABSENT), place
 
     def _parts(self, live: Any, rebuilt: Any, place: Place) -> Iterator[Pair]:
         """Raises _Different, or yields the pairs that must be the same for these two to be."""
@@ -123,30 +132,84 @@ class Comparison:
             _require(repr(live) == repr(rebuilt) if isinstance(live, float | complex) else live == rebuilt)
         elif isinstance(live, ModuleType):
             _require(live.__name__ == rebuilt.__name__)
+            if self._is_own_module(live):  # held in some value, so there is no telling what is looked up
+                self._uses.looked_up.add((live.__name__, ANY_NAME))
         elif isinstance(live, FunctionType):
-            yield from self._function_parts(live, rebuilt, place)
+            yield from self._function_parts(live, rebuilt, place._replace(variable=""))
         elif isinstance(live, type):
-            yield from _class_parts(live, rebuilt, place)
+            yield from self._class_parts(live, rebuilt, place._replace(variable=""))
+        elif isinstance(live, random.Random | np.random.RandomState):
+            if repr(_generator_state(live)) != repr(_generator_state(rebuilt)):
+                self.generators.append(place.complaint())
         else:
             yield from _value_parts(live, rebuilt, place)
 
-    def _function_parts(self, live: FunctionType, rebuilt: FunctionType, place: Place) -> Iterator[Pair]:
-        is_library = live.__globals__ is rebuilt.__globals__
+    def _function_parts(self, live: Any, rebuilt: Any, place: Place) -> Iterator[Pair]:
+        if getattr(live, "hooked", False) and not hasattr(rebuilt, "hooked"):  # by the first PyTorch optimiser made
+            yield live.__wrapped__, rebuilt, place
+            return
         _require(same_body(live, rebuilt))
-        if not is_library:
-            self._words |= mentioned_words(live)
-            yield from _default_parts(live, rebuilt, place)
-        yield (live.__defaults__, live.__kwdefaults__), (rebuilt.__defaults__, rebuilt.__kwdefaults__), place
-        yield from _attribute_parts(vars(live), vars(rebuilt), place, live.__name__)
         live_cells, rebuilt_cells = closure(live), closure(rebuilt)
-        for name in live_cells if is_library else outer_names(live):
+        if live.__globals__ is rebuilt.__globals__:  # a wrapper that an installed decorator made
+            for name in live_cells.keys() & rebuilt_cells.keys():
+                yield *_settings(live_cells[name], rebuilt_cells[name]), place.about(f"A decorator of {place.owner}")
+        else:
+            self._words |= mentioned_words(live)
+            self._uses.add(rebuilt)
+            yield from _default_parts(live, rebuilt, place)
+            yield from self._outer_parts(live, rebuilt, place)
+        yield (live.__defaults__, live.__kwdefaults__), (rebuilt.__defaults__, rebuilt.__kwdefaults__), place
+        yield from self._attribute_parts(vars(live), vars(rebuilt), place, live.__name__)
+
+    def _outer_parts(self, live: FunctionType, rebuilt: FunctionType, place: Place) -> Iterator[Pair]:
+        """The globals and enclosing variables that a function reads."""
+        live_cells, rebuilt_names = closure(live), rebuilt.__globals__ | closure(rebuilt)
+        module = live.__globals__.get("__name__", "")
+        for name in outer_names(live):
             if name in live_cells:
-                at = place if name == "__class__" else place.about(f'The variable "{name}" behind {place.owner}')
-                yield live_cells[name], rebuilt_cells.get(name, rebuilt.__globals__.get(name, _ABSENT)), at
+                value, at = live_cells[name], place.about(f'The variable "{name}" behind {place.owner}')
             elif name in live.__globals__ and not _is_dunder(name):
-                module = live.__globals__.get("__name__", "")
-                at = Place(f'"{name}"', name, module if module in self._live else "")
-                yield live.__globals__[name], rebuilt.__globals__.get(name, _ABSENT), at
+                value, at = live.__globals__[name], Place(f'"{name}"', name, module if module in self._live else "")
+            else:
+                continue
+            if not self._is_own_module(value):
+                yield value, rebuilt_names.get(name, _ABSENT), at._replace(variable=name)
+
+    def _class_parts(self, live: type, rebuilt: type, place: Place) -> Iterator[Pair]:
+        _require(live.__name__ == rebuilt.__name__)
+        yield live.__bases__, rebuilt.__bases__, place.about(f"A base of {live.__name__}")
+        if isinstance(live, enum.EnumType) and isinstance(rebuilt, enum.EnumType):
+            yield dict(live.__members__), dict(rebuilt.__members__), place
+        for key in _FIELD_KEYS:
+            yield (
+                _field_defaults(live, key),
+                _field_defaults(rebuilt, key),
+                place.about(f"A default of {live.__name__}"),
+            )
+        written = {}
+        with suppress(SourceError):
+            written = assignments(define_class(rebuilt, vars(sys.modules[rebuilt.__module__])).node)
+        inherited = {id(value) for base in live.__mro__[1:] for value in list(vars(base).values()) if callable(value)}
+        own = {name: value for name, value in vars(live).items() if name in vars(rebuilt) or id(value) not in inherited}
+        for then, now, at in self._attribute_parts(own, dict(vars(rebuilt)), place, live.__name__):
+            expression = written.get(at.variable)
+            yield then, now, at.about(f'"{expression.id}"') if isinstance(expression, ast.Name) else at
+
+    def _attribute_parts(
+        self, live: dict[str, Any], rebuilt: dict[str, Any], place: Place, holder: str
+    ) -> Iterator[Pair]:
+        """Leaves out what Python and libraries keep for themselves: what the source never names, but for settings."""
+        for name in sorted(live.keys() | rebuilt.keys()):
+            then, now = live.get(name, _ABSENT), rebuilt.get(name, _ABSENT)
+            is_code = any(
+                isinstance(value, FunctionType | classmethod | staticmethod | property) for value in (then, now)
+            )
+            is_named = name in self._source_words and not _is_dunder(name)
+            is_setting = not name.startswith("_") and isinstance(then, (*_ATOMS, tuple, list, dict, set, type))
+            if name == "__wrapped__":
+                yield then, now, place
+            elif name not in (*_ORIGIN_KEYS, *_FIELD_KEYS) and (is_code or is_named or is_setting):
+                yield then, now, place._replace(subject=f'"{holder}.{name}"', variable=name)
 
     def _patches(self) -> Iterator[str]:
         """Messages on the user's functions that have been put into installed packages, which would not travel."""
@@ -158,7 +221,7 @@ class Comparison:
                 continue
             attributes = dict(getattr(holder, "__dict__", {}))
             for key in attributes if isinstance(holder, type) else self._words & attributes.keys():
-                if self._is_live_function(attributes[key]):
+                if key not in self._uses.written and self._is_live_function(attributes[key]):
                     yield (
                         f'"{holder.__name__}.{key}" has been replaced by a function of yours, which does not travel. '
                         "Replace it inside the task, or use a subclass."
@@ -209,27 +272,24 @@ def _default_parts(live: FunctionType, rebuilt: FunctionType, place: Place) -> I
                 yield then, now, place.about(f'"{ast.unparse(written)}"')
 
 
-def _class_parts(live: type, rebuilt: type, place: Place) -> Iterator[Pair]:
-    _require(live.__name__ == rebuilt.__name__)
-    yield live.__bases__, rebuilt.__bases__, place.about(f"A base of {live.__name__}")
-    if isinstance(live, enum.EnumType) and isinstance(rebuilt, enum.EnumType):
-        yield dict(live.__members__), dict(rebuilt.__members__), place
-    written = {}
-    with suppress(SourceError):
-        written = assignments(define_class(rebuilt, vars(sys.modules[rebuilt.__module__])).node)
-    for then, now, at in _attribute_parts(vars(live), vars(rebuilt), place, live.__name__):
-        expression = written.get(at.subject.strip('"').rpartition(".")[2])
-        yield then, now, at.about(f'"{expression.id}"') if isinstance(expression, ast.Name) else at
+def _settings(live: Any, rebuilt: Any) -> tuple[Any, Any]:
+    """Of two values that a library holds, the parts that a user can have chosen. The rest may be its own state."""
+    if isinstance(live, (*_ATOMS, tuple, dict, type, FunctionType)) or not hasattr(live, "__dict__"):
+        return (live, rebuilt) if not isinstance(live, list | set) else (None, None)
+    names = sorted(name for name in vars(live).keys() & getattr(rebuilt, "__dict__", {}).keys() if name[0] != "_")
+    names = [name for name in names if isinstance(vars(rebuilt)[name], _ATOMS) or "dtype" in name]
+    return [vars(live)[name] for name in names], [vars(rebuilt)[name] for name in names]
 
 
-def _attribute_parts(live: Mapping[str, Any], rebuilt: Mapping[str, Any], place: Place, holder: str) -> Iterator[Pair]:
-    """Leaves out what Python and libraries keep for themselves: dunder and sunder names that hold no code."""
-    for name in sorted(live.keys() | rebuilt.keys()):
-        then, now = live.get(name, _ABSENT), rebuilt.get(name, _ABSENT)
-        is_code = any(callable(value) or isinstance(value, classmethod | property) for value in (then, now))
-        is_reserved = len(name) > 2 and name[0] == name[-1] == "_"
-        if name not in _ORIGIN_KEYS and (is_code or not is_reserved):
-            yield then, now, place if name == "__wrapped__" else place.about(f'"{holder}.{name}"')
+def _field_defaults(kind: type, key: str) -> list[Any]:
+    fields = vars(kind).get(key)
+    return (
+        [(name, field.default, field.default_factory) for name, field in fields.items()] if type(fields) is dict else []
+    )
+
+
+def _generator_state(generator: Any) -> Any:
+    return generator.getstate() if type(generator) is random.Random else getattr(generator, "get_state", tuple)()
 
 
 def _value_parts(live: Any, rebuilt: Any, place: Place) -> Iterator[Pair]:
@@ -257,7 +317,9 @@ def _value_parts(live: Any, rebuilt: Any, place: Place) -> Iterator[Pair]:
 
 
 def _chosen_seed(generator: Any) -> int | None:
-    """That of a NumPy generator, unless it was left to chance."""
+    """That of a NumPy or PyTorch generator, unless it was left to chance."""
+    if hasattr(generator, "initial_seed"):
+        return int(generator.initial_seed())
     entropy = getattr(getattr(getattr(generator, "bit_generator", None), "seed_seq", None), "entropy", None)
     return entropy if isinstance(entropy, int) and entropy < 2**64 else None
 

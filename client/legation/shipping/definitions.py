@@ -174,7 +174,7 @@ def _agrees(node: ast.ClassDef, kind: type) -> bool:
 
 
 def _methods(kind: type) -> Iterator[FunctionType]:
-    for member in vars(kind).values():
+    for member in list(vars(kind).values()):
         for attribute in ("__func__", "fget", "func"):
             member = getattr(member, attribute, member)
         method = unwrapped(member)

@@ -11,6 +11,7 @@ import importlib.util
 import linecache
 import logging
 import os
+import re
 import signal
 import sys
 import traceback
@@ -92,12 +93,24 @@ def _confine() -> None:
 
 def _difference(files: dict[str, str], values: dict[str, Any]) -> str | None:
     paths = {path.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path for path in files}
-    modules = {name: sys.modules.pop(name) for name in paths if name in sys.modules and name != MAIN_MODULE}
-    live = {name: vars(module) for name, module in modules.items()} | {MAIN_MODULE: values}
+    live = {name: vars(sys.modules[name]) for name in paths if name in sys.modules} | {MAIN_MODULE: values}
     sys.meta_path.insert(0, _Builder(files, paths, live))
-    sys.modules.pop(MAIN_MODULE, None)
-    rebuilt = {name: importlib.import_module(name) for name in sorted(live)}
-    return Comparison(live, rebuilt).difference()
+    words = set(re.findall(r"\w+", "\n".join(files.values())))
+
+    def build() -> dict[str, ModuleType]:
+        for name in paths:
+            sys.modules.pop(name, None)
+        return {name: importlib.import_module(name) for name in sorted(live)}
+
+    rebuilt = build()
+    comparison = Comparison(live, rebuilt, words)
+    found = comparison.differences()
+    if comparison.generators and not found:
+        again = {name: vars(module) for name, module in build().items()}
+        again[MAIN_MODULE] = {name: again[MAIN_MODULE][name] for name in values if name in again[MAIN_MODULE]}
+        unseeded = len(Comparison(again, rebuilt, words).generators)
+        found = comparison.generators if len(comparison.generators) > unseeded else []
+    return next(iter(found), None)
 
 
 class _Builder:
