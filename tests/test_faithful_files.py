@@ -97,6 +97,28 @@ def test_quotes_never_merge_rows_unasked(tmp_path, separator):
     assert rows('id|note|age\n1|"two\nlines"|50\n2|"a ""b"""|61\n') == ["two\nlines", 'a "b"']
 
 
+@pytest.mark.parametrize("text", ['id\tnote\t\n1\t"big\n2\tsmall\n3\t5"\n', 'id\ta\tb\n0\tx\ty\n1\t"big\t5"\n'])
+def test_a_tab_between_quotes_is_never_guessed_at(tmp_path, text):
+    (tmp_path / "t.tsv").write_text(text)
+    with pytest.raises(legation.ConfigError, match="quotes: false"):
+        readers.table(tmp_path / "t.tsv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "icd10,sex\nA01,F\nB20,M\n",
+        "country,2019,2020\nPeru,5,6\nChad,7,8\n",
+        "0,1,y\n5,6,7\n8,9,3\n",
+        "q1,q2\nA1,B2\nA2,B1\n",
+        'label,text\nneg,bad\npos,"Great film.\nReally, loved it"\n',
+    ],
+)
+def test_unusual_headers_and_long_cells_are_read(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    assert len(readers.table(tmp_path / "t.csv")) == 2
+
+
 def png(path, values, bits, kind):
     """Pillow cannot write these."""
 
@@ -144,6 +166,8 @@ MASKS = {
     "8-bit signed grey TIFF": lambda path: tiff(path, LABELS.astype("int8")),
     "16-bit RGB TIFF": lambda path: tiff(path, RGB.astype("uint16"), photometric="rgb"),
     "TIFF with JPEG compression": lambda path: pillow(path, ".tif", compression="jpeg"),
+    "32-bit grey TIFF": lambda path: tiff(path, LABELS.astype("uint32")),
+    "compressed big-endian 16-bit": lambda path: tiff(path, LABELS.astype(">i2"), compression="zlib", byteorder=">"),
     "lossy WebP": lambda path: pillow(path, ".webp"),
     "JPEG": lambda path: pillow(path, ".jpg"),
 }
@@ -156,10 +180,7 @@ EXACT = [
     lambda path: pillow(path, ".bmp", palette=VOC),
     lambda path: pillow(path, ".tif", compression="tiff_lzw"),
     lambda path: pillow(path, ".pgm", LABELS.astype("uint16")),
-    *(
-        lambda path, kind=kind: tiff(path, LABELS.astype(kind))
-        for kind in (">u2", "int16", "int32", "uint32", "float32")
-    ),
+    *(lambda path, kind=kind: tiff(path, LABELS.astype(kind)) for kind in (">u2", "int16", "int32", "float32")),
 ]
 
 
@@ -197,13 +218,14 @@ def frames(path, suffix):
     [
         (lambda path: tiff(path, LABELS.astype("int32")), "L", "32-bit signed grey TIFF"),
         (lambda path: tiff(path, LABELS.astype("uint32")), "L", "32-bit grey TIFF"),
+        (lambda path: tiff(path, RGB.T.astype("uint16"), photometric="rgb", planarconfig="separate"), "RGB", "planar"),
         (twelve_bits, "L", "12-bit grey TIFF"),
         (lambda path: tiff(path, LABELS.astype("uint16"), photometric="miniswhite"), "L", "16-bit WhiteIsZero TIFF"),
         (lambda path: png(path, RGB, 16, 2), "I;16", "only 8 bits"),
         (lambda path: tiff(path, RGB.astype("uint16"), photometric="rgb"), "I;16", "only 8 bits"),
         *((lambda path, s=s: frames(path, s), "RGB", "several pages or frames") for s in (".gif", ".png", ".webp")),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_image_that_would_be_another_picture_is_refused(tmp_path, write, mode, expected):
     write(tmp_path / "a")

@@ -76,15 +76,17 @@ def test_names_in_the_config_are_public(cluster):
         ("Patient One;61,5;unknown\nPatient Two;55,0;3\nPatient Three;45,2;4\n", False),
         ("Patient One,P001\nPatient Two,P002\n", False),
         ("Patient One,flu\nPatient Two,cold\nPatient Three,flu\n", False),
+        ("Patient One,34,pending\nPatient Two,55,4.5\nPatient Three,45,5.1\n", False),
+        ("Patient One,HIV,pending\nPatient Two,flu,4.5\nPatient Three,TB,5.1\n", True),
         ("Patient One,asthma\nPatient Two,flu\n", True),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_record_is_not_taken_for_a_header(cluster, text, readable):
     (cluster.folder / "t.csv").write_text(text)
     cluster.run("envoy", "init", "mine", "t.csv")
     assert "Patient" not in (cluster.folder / "mine/shard_config.yaml").read_text()
-    if not readable:  # the last cannot be told from a table of text, but its first row is not published
+    if not readable:  # the others cannot be told from tables with a header
         with pytest.raises(legation.ConfigError, match="seems to have no header"):
             legation.readers.table(cluster.folder / "t.csv")
 

@@ -89,8 +89,12 @@ class DelimitedSheet(Sheet):
     def _check_header(self, header: Sequence[str], rows: list[Sequence[str]]) -> None:
         """Refuses a first row that looks like a record, unless the config names one of its cells."""
         rows = [row for row in rows if row != header]
-        signs = {_sign(name, [row[at] for row in rows if row[at]]) for at, name in enumerate(header) if name}
-        self.header_is_clear = "name" in signs and not signs & {"record", "perhaps a record"}
+        columns = [[row[at] for row in rows if row[at]] for at in range(len(header))]
+        numbering = {str(number) for number in range(len(header))} if "0" in header[:2] and "1" in header[:3] else ()
+        signs = [
+            _sign(name, cells) for name, cells in zip(header, columns, strict=True) if name and name not in numbering
+        ]
+        self.header_is_clear = signs.count("name") > 1 and not {"record", "perhaps a record"} & set(signs)
         is_record = "record" in signs or ("perhaps a record" in signs and "name" not in signs)
         if is_record and not self._expected & set(map(folded, header)):
             raise ConfigError(
@@ -116,16 +120,18 @@ class DelimitedSheet(Sheet):
         done, row, before = 0, None, list[str]()
         with suppress(csv.Error):
             for row in rows:
-                if rows.line_num == done + 1:
-                    before = row if len(row) >= len(before) else before
-                elif row[-1].endswith("\nend"):
+                spans_lines = rows.line_num > done + 1
+                if spans_lines and row[-1].endswith("\nend"):
                     break
-                elif self._quotes is None and _could_be_rows(row, before, separator):
+                holds_tab = separator == "\t" and "\t" in "".join(row)
+                if self._quotes is None and (holds_tab or (spans_lines and _could_be_rows(row, before, separator))):
                     raise ConfigError(
-                        f"{self.path}: lines {done + 1} to {rows.line_num} could be several rows, or one row with a "
-                        'line break between quotes ("). Set quotes: false if quotes are part of the text, or quotes: '
-                        "true if they enclose cells."
+                        f"{self.path}: lines {done + 1} to {rows.line_num} could be several rows or cells, or hold "
+                        'a line break or tab between quotes ("). Set quotes: false if quotes are part of the text, or '
+                        "quotes: true if they enclose cells."
                     )
+                if not spans_lines and len(row) >= len(before):
+                    before = row
                 done = rows.line_num
         if row != ["end"]:
             raise ConfigError(
@@ -140,26 +146,38 @@ def _could_be_rows(row: list[str], before: list[str], separator: str) -> bool:
     if any(len(cells) != len(before) for cells in lines):
         return False
     numeric = [at for at, cell in enumerate(before) if _is_number(cell)]
+    if separator != "\t" and not numeric and len(before) < 3:  # too little to doubt quotes that are well formed
+        return False
     return separator == "\t" or not any(_is_word(cells[at]) for cells in lines for at in numeric)
 
 
 def _sign(first: str, cells: list[str]) -> str | None:
     """What a column says about its first cell: "name", "record", "perhaps a record", or nothing."""
-    if not cells or folded(first) in _NO_VALUE:
+    if not cells:
         return None
-    if sum(map(_is_number, cells)) > len(cells) / 2 and _is_number(first):
-        return "perhaps a record" if first.isdigit() else "record"  # a year, or pandas' own numbering, may be a name
+    if sum(map(_is_number, cells)) > len(cells) / 2:
+        if folded(first) in _NO_VALUE:
+            return "perhaps a record"
+        if _is_number(first):
+            return None if _is_year(first) and not any(map(_is_year, cells)) else "record"
     pattern = statistics.mode(map(_pattern, cells))
+    has_letters = any(map(str.isalpha, pattern))
     if "9" in pattern and _pattern(first) == pattern:
-        return "perhaps a record" if "a" in pattern else "record"
+        return "perhaps a record" if has_letters else "record"
     if first in cells:
         return "perhaps a record"
-    return "name" if "9" in pattern and "a" not in pattern and first[0].isalpha() else None
+    return (
+        "name" if "9" in pattern and not has_letters and first[0].isalpha() and folded(first) not in _NO_VALUE else None
+    )
 
 
 def _pattern(cell: str) -> str:
-    """The cell with "a" for each run of letters, and "9" for each run of digits."""
-    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", cell))
+    """The cell with "9" for each run of digits."""
+    return re.sub(r"\d+", "9", cell)
+
+
+def _is_year(cell: str) -> bool:
+    return bool(re.fullmatch(r"(19|20)\d\d", cell))
 
 
 def _is_word(cell: str) -> bool:

@@ -46,7 +46,7 @@ def _table(file: Path, params: dict[str, Any]) -> tuple[dict[str, Any], list[str
     except ConfigError:  # `envoy check` says why, and by then there is a config to correct
         return params, [*advice, "columns: [...]", "encoding: latin-1"]
     params |= _target(sheet.names)
-    if not sheet.header_is_clear:  # what is written in a config is published
+    if not (sheet.header_is_clear or "target" in params):  # what is written in a config is published
         return params, ["columns: [...]  # the first row may be a record; if it is the header, list its names", *advice]
     used = [name for name in sheet.names if name and name != params.get("target")]
     return params | {"columns": used}, ["Take ids and text out of columns. Every site needs the same list.", *advice]

@@ -9,7 +9,7 @@ _LOSSLESS_TIFF = (
     *("raw", "packbits", "tiff_lzw", "tiff_adobe_deflate", "tiff_deflate", "lzma", "zstd"),
     *("tiff_ccitt", "group3", "group4"),
 )
-_BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339  # TIFF tags
+_BITS, _PHOTOMETRIC, _PLANES, _SAMPLE_FORMAT = 258, 262, 284, 339  # TIFF tags
 _COLOURS = {0: "WhiteIsZero", 1: "grey", 2: "RGB", 3: "palette", 5: "CMYK", 6: "YCbCr"}
 _NUMBERS = {1: "", 2: " signed", 3: " float"}
 
@@ -72,7 +72,11 @@ def _tiff(image: Any) -> PixelFormat:
     name += "" if lossless else f" with {compression.removeprefix('tiff_').upper()} compression"
     if numbers != 1:
         labels = colours == "grey" and (bits, numbers) in ((16, 2), (32, 2), (32, 3))
+        if labels and compression != "raw" and image.tag_v2.prefix == b"MM":  # Pillow swaps their bytes twice
+            return PixelFormat(f"compressed big-endian {name}", shows=False, exact=False)
         return PixelFormat(name, shows=False, exact=labels and lossless)
+    if bits > 8 and colours == "RGB" and image.tag_v2.get(_PLANES) == 2:
+        return PixelFormat(f"planar {name}", shows=False, exact=False)
     shown_bits = {
         "WhiteIsZero": (1, 2, 4, 8),
         "grey": (1, 2, 4, 8, 16),
@@ -81,7 +85,7 @@ def _tiff(image: Any) -> PixelFormat:
         "CMYK": (8,),
         "YCbCr": (8,) if "jpeg" in compression else (),
     }
-    exact_bits = {"grey": (1, 8, 16, 32), "palette": (1, 2, 4, 8), "RGB": (8,)}
+    exact_bits = {"grey": (1, 8, 16), "palette": (1, 2, 4, 8), "RGB": (8,)}
     shows, exact = bits in shown_bits.get(colours, ()), lossless and bits in exact_bits.get(colours, ())
     return PixelFormat(name, shows, exact, narrowed=colours == "RGB" and bits > 8)
 
