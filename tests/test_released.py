@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support import TESTS, labels, until
@@ -62,3 +64,11 @@ def test_stream_states_resume(upgraded):
     for name, stream in streams.items():
         stream.load_state_dict(EXPECTED[name]["state"])
         assert labels(stream) == EXPECTED[name]["rest"]
+
+
+def test_a_revocation_that_the_old_database_has_lost_is_repeated(upgraded):
+    with closing(sqlite3.connect(upgraded.folder / "hq/director/director.db")) as database, database:
+        database.execute("UPDATE keys SET withdrawn = 0")
+    upgraded.director()
+    assert "withdrawn" in upgraded.run("shards", home="mallory", ok=False)
+    assert "oslo" in upgraded.run("shards", home="alice")

@@ -12,6 +12,7 @@ from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import JOB_FILE, Record, slots_file, weights_file
 from legation_director.experiments.rounds import Plan
 from legation_director.experiments.strategies import build_strategy
+from legation_shared.audit import Audit
 from legation_shared.checksums import Checksum
 from legation_shared.errors import LegationError
 from legation_shared.experiments.parsing import parse
@@ -20,6 +21,7 @@ from legation_shared.experiments.weights import Layout
 
 def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
     """Adds the checksums of their files, and what `Progress` has come to hold. No file is changed."""
+    _repeat_revocations(database, Audit(folder))
     revoked = revocations(database)
     query = "SELECT id, name, user, plan, progress, outcome FROM experiments"
     for key, name, user, plan, progress, outcome in database.execute(query).fetchall():
@@ -33,6 +35,14 @@ def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
         database.execute("UPDATE experiments SET progress = ? WHERE id = ?", [completed.to_json(), key])
         if outcome:
             database.execute("INSERT INTO ended VALUES (?)", [key])
+
+
+def _repeat_revocations(database: sqlite3.Connection, audit: Audit) -> None:
+    """Version 1 cannot show that the end of its log is lost, but the audit log knows who was revoked last."""
+    latest = {(entry.get("role"), entry.get("name")): entry["event"] for entry in audit.entries() if "role" in entry}
+    for who in [who for who, event in latest.items() if event == "revoked"]:
+        database.execute("UPDATE invitations SET expires = 0 WHERE role = ? AND name = ?", who)
+        database.execute("UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ?", who)
 
 
 def _add_checksums(record: Record) -> None:
