@@ -78,6 +78,9 @@ def test_noise_follows_from_a_secret_of_the_site_and_from_all_that_the_user_chos
     assert noise_of(fed, rounds=2) == first
     others = [{"seed": 2}, {"start": 1.0}, {"params": {"scale": 1}}, {"strategy": legation.strategies.Median()}]
     found = [first, *(noise_of(fed, **options) for options in (*others, {"min_sites": 1}, {"min_sites": 1}))]
+    envoy.crash()
+    cluster.envoy("oslo", site(size=101))
+    found.append(noise_of(fed))
     with legation.LocalFederation({"oslo": site()}) as mine, legation.LocalFederation({"oslo": site()}) as again:
         found.append(noise_of(mine))
         assert noise_of(again) == found[-1]

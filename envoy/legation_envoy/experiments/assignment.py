@@ -203,7 +203,9 @@ class Assignment:
 
     async def _relay(self, worker: Worker, job: Job, fingerprints: str) -> bool:
         # Anything that the user chose gives other draws, so that noise cannot be cancelled between two runs.
-        choices = _digest(vars(job) | {"name": "", "params": self._subject.whole_digest})
+        # So does other data, or two runs would show what a new record adds.
+        data = fingerprints or self._premises.catalogue.fingerprints().get("train", "")
+        choices = _digest((vars(job) | {"name": "", "params": self._subject.whole_digest}, data))
         secret = hmac.digest(self._premises.key, b"draws " + choices, "sha256")
         task, state = None, b""
         while True:
