@@ -177,6 +177,13 @@ class Restless(Augmenting):
         return np.random.default_rng().random(4, "float32"), super().__getitem__(index)[1]
 
 
+class StuckOnDemand:
+    """The first sample of "val" hangs once."""
+
+    def get_dataset(self, dataset_type):
+        return Troubled("hang once", at=0 if dataset_type == "val" else -1)
+
+
 class Varied:
     sample_shape = target_shape = ()
 

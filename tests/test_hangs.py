@@ -118,6 +118,12 @@ def test_a_read_that_always_hangs_is_an_error(tmp_path, monkeypatch):
         assert labels(fed.dataset().batches(1, num_shards=500)) == [0, 500]
 
 
+def test_a_read_that_hangs_while_a_dataset_is_opened_is_repeated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with legation.LocalFederation({"a": site("StuckOnDemand") | {"read_timeout_seconds": 0.5}}) as fed:
+        assert fed.dataset("val")[0][1] == 0 and (tmp_path / "hanging").exists()
+
+
 INTERRUPTED = """
 import random, signal, sys, legation
 

@@ -62,12 +62,16 @@ class Catalogue:
             if slow:
                 name = f'"{slow.dataset}"' if slow.dataset in self.public else "a dataset"
                 self._trouble = f"a read of {name} has not returned for over {_SLOW_SECONDS} seconds"
-                samples = np.array2string(slow.indices, threshold=8, separator=", ")
-                log.warning('Reading "%s" is slow or stuck, in one of the samples %s.', slow.dataset, samples)
+                where = (
+                    "its opening"
+                    if slow.indices is None
+                    else f"the samples {np.array2string(slow.indices, threshold=8)}"
+                )
+                log.warning('Reading "%s" is slow or stuck, in %s.', slow.dataset, where)
             self.changes.announce()
 
     async def _open(self, names: list[str]) -> None:
-        found = await self._loaders.call("open", [*self.surveys, *names])
+        found = await self._loaders.open([*self.surveys, *names])
         self.surveys = {name: Survey(**fields) for name, fields in found.items()}
 
     def fingerprints(self) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """The program of a loader process: answers calls to a `Shard`."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from legation_envoy.children import meet_parent
-from legation_envoy.shard import Recipe, Shard
+from legation_envoy.shard import NOT_READING, READING, Recipe, Shard
 from legation_shared.encoding import decode, encode
 from legation_shared.errors import LegationError
 from legation_shared.processes import exit_now
@@ -15,8 +16,17 @@ from legation_shared.wire import framing
 def main() -> None:
     envoy = meet_parent()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # it ends by being killed
+
+    @contextmanager
+    def timing() -> Iterator[None]:
+        framing.send(envoy, [READING])
+        try:
+            yield
+        finally:
+            framing.send(envoy, [NOT_READING])
+
     with suppress(ConnectionError):
-        shard = Shard(Recipe(**decode(framing.receive(envoy))))
+        shard = Shard(Recipe(**decode(framing.receive(envoy))), timing)
         while True:
             method, arguments = decode(framing.receive(envoy))
             try:

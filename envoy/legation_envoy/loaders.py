@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from legation_envoy.children import Child
 from legation_envoy.config import ShardConfig
 from legation_envoy.dask_loader import DaskLoader
-from legation_envoy.shard import Recipe
+from legation_envoy.shard import NOT_READING, READING, Recipe
 from legation_shared.data.descriptor import ArrayDataset, rows_to_send
 from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import SampleError, Unavailable
@@ -62,7 +62,7 @@ class ProcessLoader:
             try:
                 if method == "read":
                     return self._read(arguments, timeout)
-                return decode_reply(self._exchange(method, arguments))[0]
+                return decode_reply(self._exchange(method, arguments, timeout))[0]
             except OSError as error:
                 if self._child is None:
                     raise
@@ -76,8 +76,8 @@ class ProcessLoader:
 
     def _read(self, arguments: tuple[Any, ...], timeout: float) -> list[Buffer]:
         self._running()
-        if (fingerprints := arguments[0]) != self._verified:  # opening data may take any time
-            decode_reply(self._exchange("verify", (fingerprints,)))
+        if (fingerprints := arguments[0]) != self._verified:
+            decode_reply(self._exchange("verify", (fingerprints,), timeout))
             self._verified = fingerprints
         start = time.monotonic()
         data = self._exchange("read", arguments, timeout)
@@ -85,15 +85,19 @@ class ProcessLoader:
         raise_if_error(data)
         return [data]
 
-    def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float | None = None) -> memoryview:
-        connection = self._running().socket
+    def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Buffer:
+        """Only the reading of samples is timed. Loading data may take any time."""
+        connection, waiting = self._running().socket, select.poll()
+        waiting.register(connection, select.POLLIN)
         framing.send(connection, encode((method, arguments)))
-        if timeout:
-            waiting = select.poll()
-            waiting.register(connection, select.POLLIN)
-            if not waiting.poll(1000 * timeout):
+        reading = method == "read"
+        while True:
+            if reading and not waiting.poll(1000 * timeout):
                 raise TimeoutError
-        return framing.receive(connection)
+            reply = framing.receive_bytes(connection)
+            if reply not in (READING, NOT_READING):
+                return reply
+            reading = reply == READING
 
     def close(self) -> None:
         with self._lock:
@@ -103,10 +107,11 @@ class ProcessLoader:
 
 
 class Read(NamedTuple):
-    """A read that a loader is at work on."""
+    """What a loader is at work on."""
 
     dataset: str
-    indices: Indices
+    indices: Indices | None
+    """None while the dataset is being opened."""
     started: float
 
 
@@ -145,21 +150,27 @@ class LoaderPool:
         """Cancelling drops a call that has not begun."""
         return await asyncio.wrap_future(self._threads.submit(self._call, method, *arguments))
 
+    async def open(self, names: list[str]) -> Any:
+        """Opens the last of these datasets, and returns the surveys of all."""
+        return (await asyncio.wrap_future(self._threads.submit(self._watched, names[-1], None, "open", names)))[0]
+
     async def read(
         self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int
     ) -> tuple[list[Buffer], float]:
         """Encoded rows, and the seconds spent on them."""
         if not self._arrays:
-            return await asyncio.wrap_future(self._threads.submit(self._read, fingerprints, name, indices, seed))
+            return await asyncio.wrap_future(
+                self._threads.submit(self._watched, name, indices, "read", fingerprints, name, indices, seed)
+            )
         start = time.perf_counter()
         rows = rows_to_send(self._arrays[name], indices)
         seconds = time.perf_counter() - start
         return encode_part(Block(rows, len(indices), 0, seconds)), seconds
 
-    def _read(self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int) -> tuple[list[Buffer], float]:
+    def _watched(self, name: str, indices: Indices | None, *call: Any) -> tuple[Any, float]:
         read = self.reads[threading.get_ident()] = Read(name, indices, time.monotonic())
         try:
-            return self._call("read", fingerprints, name, indices, seed), time.monotonic() - read.started
+            return self._call(*call), time.monotonic() - read.started
         finally:
             del self.reads[threading.get_ident()]
 

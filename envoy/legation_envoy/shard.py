@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,12 +20,15 @@ from legation_shared.data.reading import RowReader
 from legation_shared.data.samples import size_of
 from legation_shared.data.shapes import parse_shape
 from legation_shared.data.survey import Survey, declared, field_names, survey
-from legation_shared.encoding import Buffer
+from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import ConfigError, DataChanged, InvalidArgument, NotFound, SampleError
 from legation_shared.order.generators import seed_globals
 from legation_shared.order.indices import Indices
 from legation_shared.streams.sites import encode_part
 from legation_shared.streams.source import Block
+
+# What a loader process sends around each read within a longer call, so that it can be timed.
+READING, NOT_READING = (b"".join(encode(reading)) for reading in (True, False))
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,9 @@ class Shard:
     descriptor that shuffles with them then has one order, in every loader and after every restart.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, recipe: Recipe, timing: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        """Each sample that is read for a survey is read within `timing()`."""
+        self.recipe, self._timing = recipe, timing
         self._descriptor: Any = None
         self._readers: dict[str, RowReader] = {}
         self._surveys: dict[str, Survey] = {}
@@ -121,7 +127,7 @@ class Shard:
             raise NotFound(f'get_dataset("{name}") returned None.')
         try:
             reader = RowReader(dataset)
-            found = survey(reader, [dataset, descriptor], self.recipe.key)
+            found = survey(reader, [dataset, descriptor], self.recipe.key, self._timing)
         except Exception as error:
             raise blame(f'Opening the dataset "{name}" of {self.recipe.template}', error) from error
         self._readers[name] = reader
@@ -130,7 +136,7 @@ class Shard:
     def _disturbed(self, names: list[str]) -> str | None:
         for name in names:
             reader = RowReader(self._readers[name].dataset)
-            now = survey(reader, [reader.dataset, self._descriptor], self.recipe.key)
+            now = survey(reader, [reader.dataset, self._descriptor], self.recipe.key, self._timing)
             if now.fingerprint != self._surveys[name].fingerprint:
                 return name
         return None
