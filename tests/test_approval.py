@@ -97,7 +97,9 @@ def test_messages_and_output_go_only_to_users_who_may_stream(cluster):
 
 def test_the_source_that_runs_is_the_source_that_was_read(cluster, monkeypatch):
     text = "# coding: utf-7\n# +AAo-raise SystemExit\ndef f(site): return '\x1b[2J'\n"
-    monkeypatch.setattr("legation.submission.bundle", lambda _: ({"legation_experiment.py": text}, {"train": "f"}))
+    monkeypatch.setattr(
+        "legation.experiments.submission.bundle", lambda _: ({"legation_experiment.py": text}, {"train": "f"})
+    )
     cluster.director()
     cluster.envoy("oslo", site(access={}))
     digest = digest_of(exp := cluster.federation().submit(lambda site, w: w, ZERO, 1))

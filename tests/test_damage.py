@@ -15,9 +15,9 @@ from support import Cluster, assert_same, site, until
 import legation
 from legation_director.database import open_database
 from legation_director.experiments.upgrade import upgrade_experiments
-from legation_envoy.experiments.approvals import Approvals
 from legation_envoy.experiments.states import States
-from legation_envoy.site_identity import site_key
+from legation_envoy.membership.site_identity import site_key
+from legation_envoy.policy.approvals import Approvals
 from legation_shared.audit import Audit
 from legation_shared.errors import Damaged
 from legation_shared.files import read_record

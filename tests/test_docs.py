@@ -13,8 +13,8 @@ import legation
 from legation.cli import main
 from legation_director.settings import DirectorSettings
 from legation_envoy.config import ShardConfig, load_config
-from legation_envoy.shard import Recipe
-from legation_envoy.template import arguments_for, find_template
+from legation_envoy.loading.descriptor import Recipe
+from legation_envoy.loading.template import arguments_for, find_template
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

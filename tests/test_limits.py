@@ -9,7 +9,7 @@ from support import Cluster, site
 
 import legation
 from legation_shared.encoding import encode
-from legation_shared.text import Table
+from legation_shared.text import Grid
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 from legation_shared.wire.framing import to_messages
@@ -105,6 +105,6 @@ def test_nesting():
 
 
 def test_text_stays_text():
-    table = Table(["name"], [["<script>\x1b[2J\u202e"]])
+    table = Grid(["name"], [["<script>\x1b[2J\u202e"]])
     assert table.text() == "name\n<script>\\x1b[2J\\u202e"
     assert "<td>&lt;script&gt;" in table.html()

@@ -207,7 +207,7 @@ def test_what_is_ambiguous_is_refused(tmp_path):
         table(tmp_path, "text\nhello, world\nfoo, bar\nbaz, qux\n", target=None)
     assert table(tmp_path, "w, kg;h, m\n70,5;1,8\n63,5;1,7\n", target=None, decimal=",")["h, m"].tolist() == [1.8, 1.7]
     whole, forced = (readers.Table(tmp_path / "t[1].csv", target="h, m", decimal=",", floats=f) for f in (None, "h, m"))
-    assert whole.meanings["floats"].digest == forced.meanings["floats"].digest
+    assert whole.vocabularies["floats"].digest == forced.vocabularies["floats"].digest
     assert table(tmp_path, CLEAN, columns="weight", target="age", floats="age")[1].dtype == "float32"
     for number in (2, 10):
         np.save(tmp_path / f"x{number}.npy", np.zeros(1))

@@ -10,7 +10,8 @@ from support import site
 import legation
 from legation import strategies
 from legation_director.experiments.progress import Progress
-from legation_director.experiments.rounds import Plan, metric_rows
+from legation_director.experiments.rounds import metric_rows
+from legation_shared.experiments.plan import Plan
 
 ZERO = {"w": np.zeros(3, "float32")}
 PLAN = Plan(["easy", "hard"], 0, 9, min_sites=1, best=("loss", "min"))
@@ -161,7 +162,7 @@ def test_a_dummy_shard_has_each_datasets_own_structure():
 def test_exporting_to_tensorboard_again_gives_each_step_once(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    from legation.reports import write_tensorboard
+    from legation.experiments.reports import write_tensorboard
 
     rows = [{"round": n, "phase": "train", "site": None, "loss": 1 / n, "auc": math.nan} for n in (1, 2, 3)]
     for part in (rows[:2], rows, rows):

@@ -28,17 +28,17 @@ from legation_shared.errors import (
 
 if TYPE_CHECKING:
     from legation import readers, splits, strategies
-    from legation.experiment import Experiment
+    from legation.data.combined import chain, greedy_join, zip
+    from legation.data.download import download
+    from legation.data.dummy import DummyShardDescriptor
+    from legation.data.scatter import scatter_dataset, scatter_indices
+    from legation.experiments.experiment import Experiment
     from legation.federation import Federation
     from legation.local import LocalFederation
-    from legation.scatter import scatter_dataset, scatter_indices
     from legation.simulation import simulate
     from legation_envoy.experiments.site import Site
     from legation_shared.data.descriptor import ArrayDataset, ShardDataset, ShardDescriptor
-    from legation_shared.data.download import download
-    from legation_shared.data.dummy import DummyShardDescriptor
     from legation_shared.order.determinism import guaranteed_determinism, non_deterministic
-    from legation_shared.streams.combined import chain, greedy_join, zip
     from legation_shared.streams.dataset import Dataset
     from legation_shared.streams.stream import Stream
 
@@ -49,17 +49,17 @@ if sys.platform == "win32":
 
 _SUBMODULES = ("pytorch", "readers", "splits", "strategies")
 _HOMES = {
-    "legation.scatter": ("scatter_dataset", "scatter_indices"),
+    "legation.data.scatter": ("scatter_dataset", "scatter_indices"),
     "legation.simulation": ("simulate",),
-    "legation_shared.streams.combined": ("chain", "greedy_join", "zip"),
-    "legation.experiment": ("Experiment",),
+    "legation.data.combined": ("chain", "greedy_join", "zip"),
+    "legation.experiments.experiment": ("Experiment",),
     "legation_envoy.experiments.site": ("Site",),
     "legation_shared.order.determinism": ("guaranteed_determinism", "non_deterministic"),
     "legation.federation": ("Federation",),
     "legation.local": ("LocalFederation",),
     "legation_shared.data.descriptor": ("ArrayDataset", "ShardDataset", "ShardDescriptor"),
-    "legation_shared.data.download": ("download",),
-    "legation_shared.data.dummy": ("DummyShardDescriptor",),
+    "legation.data.download": ("download",),
+    "legation.data.dummy": ("DummyShardDescriptor",),
     "legation_shared.streams.dataset": ("Dataset",),
     "legation_shared.streams.stream": ("Stream",),
 }

@@ -6,8 +6,8 @@ import ssl
 import time
 from collections.abc import Iterator
 
-from legation.connection import Connection
-from legation.remote import open_endpoint
+from legation.remote.connection import Connection
+from legation.remote.endpoint import open_endpoint
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.errors import AccessDenied, ConfigError, LegationError, NotFound, Unavailable
 from legation_shared.identity import certificates
@@ -41,16 +41,16 @@ def examine(home: Home, site: str | None, with_sites: bool) -> Iterator[Finding]
                 identity, address, DIRECTOR, "`legation director start` runs, and its --listen and --advertise"
             )
         with DirectorClient(home, identity) as director:
-            standing = director.call("Check", pb.Empty(), patience=0, timeout=2 * _SECONDS)
+            reply = director.call("Check", pb.Empty(), patience=0, timeout=2 * _SECONDS)
         yield True, f"The director at {address} answers, and accepts this certificate."
-        if abs(skew := time.time() - standing.time) > 300:
+        if abs(skew := time.time() - reply.time) > 300:
             yield False, f"This machine's clock differs from the director's by {skew / 60:+.0f} minutes. Set it."
-        if standing.trouble:
-            yield False, f"The envoy is online, but {standing.trouble}. See its log."
+        if reply.trouble:
+            yield False, f"The envoy is online, but {reply.trouble}. See its log."
         elif site:
             yield (
-                standing.online,
-                "The envoy is online." if standing.online else "The envoy is not online. See its log.",
+                reply.online,
+                "The envoy is online." if reply.online else "The envoy is not online. See its log.",
             )
         elif with_sites:
             yield from _examine_sites(Connection(home, patience=0))

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Self
 
-from legation.connection import Connection
-from legation.dummy import DummyShard
-from legation.experiment import Experiment
-from legation.remote import RemoteEndpoint, open_endpoint
+from legation.data.dummy import DummyShardDescriptor
+from legation.data.dummy_shard import DummyShard
+from legation.experiments.experiment import Experiment
+from legation.remote.connection import Connection
+from legation.remote.endpoint import RemoteEndpoint, open_endpoint
 from legation.shards import Shards
-from legation_director.experiments.strategies import FedAvg, Strategy, describe_strategy
-from legation_shared.data.dummy import DummyShardDescriptor
 from legation_shared.errors import InvalidArgument, LegationError, Timeout, Unavailable, whole_number
+from legation_shared.experiments.strategies import FedAvg, Strategy, describe_strategy
 from legation_shared.identity.home import Home
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.sites import SitesSource
@@ -138,7 +138,9 @@ class Federation:
         return self._submit(name, tasks, weights, params, settings)
 
     def _submit(self, *arguments: Any) -> Experiment:
-        from legation.submission import submit  # a third of the time to import, which most commands can spare
+        from legation.experiments.submission import (
+            submit,  # a third of the time to import, which most commands can spare
+        )
 
         return self.experiment(submit(self._connection, *arguments))
 

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from legation.connection import Connection
-from legation.remote import describe
+from legation.remote.connection import Connection
+from legation.remote.endpoint import describe
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.data.shapes import Shape, format_shape, parse_shape
 from legation_shared.data.survey import Structure, Survey, format_structure
 from legation_shared.errors import LegationError, NotFound, choices
-from legation_shared.text import Table, Tabular
+from legation_shared.text import Grid, Tabular
 from legation_shared.wire.surveys import survey_from_message
 
 _ASKING_SECONDS = 5
@@ -30,8 +30,8 @@ class ShardInfo(Tabular):
     """Of real samples: lists for tuples, and leaves such as "uint8 (28, 28)"."""
     free_fields: tuple[str, ...]
 
-    def _table(self) -> Table:
-        return _table([self])
+    def _grid(self) -> Grid:
+        return _grid([self])
 
 
 def _info(site: pb.Site, surveys: dict[str, Survey]) -> ShardInfo:
@@ -48,7 +48,7 @@ def _info(site: pb.Site, surveys: dict[str, Survey]) -> ShardInfo:
     )
 
 
-def _table(shards: Iterable[ShardInfo]) -> Table:
+def _grid(shards: Iterable[ShardInfo]) -> Grid:
     rows = [
         (
             shard.name,
@@ -61,7 +61,7 @@ def _table(shards: Iterable[ShardInfo]) -> Table:
         )
         for shard in shards
     ]
-    return Table(("site", "status", "sample", "target", "sizes", "real samples", "description"), rows)
+    return Grid(("site", "status", "sample", "target", "sizes", "real samples", "description"), rows)
 
 
 class Shards(Tabular, Mapping[str, ShardInfo]):
@@ -104,8 +104,8 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
     def __len__(self) -> int:
         return len(self._shards)
 
-    def _table(self) -> Table:
-        return _table(self._shards.values())
+    def _grid(self) -> Grid:
+        return _grid(self._shards.values())
 
     def select(self, sites: Iterable[str] | str | None) -> list[str]:
         """The sites named, or all, in name order."""

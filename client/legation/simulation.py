@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from legation.data.subsets import HeldRows
 from legation.local import LocalFederation
 from legation_shared.data.samples import Sample, leaves, stack
 from legation_shared.encoding import decode, encode
@@ -15,7 +16,6 @@ from legation_shared.errors import InvalidArgument, choices, whole_number
 from legation_shared.order.indices import Indices
 from legation_shared.scratch import Scratch
 from legation_shared.streams.dataset import Dataset
-from legation_shared.streams.subsets import HeldRows
 
 _SPLITS = ("equal", "lognormal", "dirichlet")
 
@@ -69,7 +69,9 @@ def simulate(
                     file.writelines(encode((rows, len(indices), sorted(free))))
         params = [{"prefix": folder / str(site), "names": list(datasets)} for site in range(sites)]
         width = len(str(sites - 1))
-        return LocalFederation({f"site{at:0{width}}": {"template": Part, "params": p} for at, p in enumerate(params)})
+        return LocalFederation(
+            {f"site{at:0{width}}": {"template": SimulatedSite, "params": p} for at, p in enumerate(params)}
+        )
 
 
 def _by_label(dataset: Dataset, label: Callable[[Sample], Any]) -> dict[Any, list[int]]:
@@ -100,7 +102,7 @@ def _divide(
     return [np.sort(share) for share in shares]
 
 
-class Part:
+class SimulatedSite:
     """The descriptor of a simulated site."""
 
     dataset_description = "Simulated site"

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from legation_director.experiments import aggregation
-from legation_director.experiments.blobs import MemoryBlob
-from legation_director.experiments.strategies import (
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments import aggregation
+from legation_shared.experiments.blobs import MemoryBlob
+from legation_shared.experiments.strategies import (
     FedAdagrad,
     FedAdam,
     FedAvg,
@@ -19,7 +20,6 @@ from legation_director.experiments.strategies import (
     Strategy,
     TrimmedMean,
 )
-from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.tensors import is_tensor, metadata_of
 from legation_shared.experiments.weights import Layout, Weights
 

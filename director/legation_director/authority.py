@@ -55,7 +55,7 @@ class Authority:
         held = Identity.load(self._home.user_file).key if self._home.user_file.exists() else None
         try:
             self.identity(ADMIN, held).save(self._home.user_file)
-            self.identity(Principal("home", "home")).save(self._home.standing_invitation)
+            self.identity(Principal("home", "home")).save(self._home.home_invitation)
         except OSError as error:
             if not held:
                 raise

@@ -56,7 +56,7 @@ class Registry:
         for field in self._shapes:
             self._check_shape(name, field, parse_shape(getattr(report, field)))
         for other in sorted(self.reports.keys() - {name}, key=lambda site: -_written_lines(self.reports[site])):
-            _check_meanings(name, report, other, self.reports[other])
+            _check_vocabularies(name, report, other, self.reports[other])
         if name not in self.reports or _lasting(self.reports[name]) != _lasting(report):
             try:
                 with self._database:
@@ -107,14 +107,14 @@ def _lasting(report: pb.SiteReport) -> bytes:
 
 
 def _written_lines(report: pb.SiteReport) -> int:
-    return sum(bool(meaning.line) for meaning in report.meanings.values())
+    return sum(bool(vocabulary.line) for vocabulary in report.vocabularies.values())
 
 
-def _check_meanings(name: str, report: pb.SiteReport, site: str, other: pb.SiteReport) -> None:
+def _check_vocabularies(name: str, report: pb.SiteReport, site: str, other: pb.SiteReport) -> None:
     keys = [
         key
-        for key in sorted(report.meanings.keys() & other.meanings.keys())
-        if report.meanings[key].digest != other.meanings[key].digest
+        for key in sorted(report.vocabularies.keys() & other.vocabularies.keys())
+        if report.vocabularies[key].digest != other.vocabularies[key].digest
     ]
     if not keys:
         return
@@ -122,8 +122,8 @@ def _check_meanings(name: str, report: pb.SiteReport, site: str, other: pb.SiteR
     lines = [f'Envoy "{name}" has {what} than site "{site}", so one number would mean two things.']
     for key in keys:
         lines.append(
-            f"Put this line under params:\n  {other.meanings[key].line}"
-            if other.meanings[key].line
+            f"Put this line under params:\n  {other.vocabularies[key].line}"
+            if other.vocabularies[key].line
             else f'Ask the operator of "{site}" for the `{key}:` line that `legation envoy check` shows there, and put '
             "it under params. To change it at all sites instead, the admin retires them first."
         )

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from legation_envoy.access import AccessPolicy
-from legation_envoy.catalogue import Catalogue
 from legation_envoy.config import load_config
-from legation_envoy.data_service import DataService
-from legation_envoy.director_link import DirectorLink
-from legation_envoy.experiments.approvals import Approvals
-from legation_envoy.experiments.assignment import Premises
-from legation_envoy.experiments.assignments import Assignments
+from legation_envoy.experiments.assignment import SiteResources
+from legation_envoy.experiments.dispatcher import Dispatcher
 from legation_envoy.experiments.worker import worker_account
-from legation_envoy.gathering import Gatherer
-from legation_envoy.loaders import LoaderPool
-from legation_envoy.shard import Recipe
-from legation_envoy.site_identity import site_identity, site_key
-from legation_envoy.tunnels import Tunnels
+from legation_envoy.loading.catalogue import Catalogue
+from legation_envoy.loading.descriptor import Recipe
+from legation_envoy.loading.loaders import LoaderPool
+from legation_envoy.membership.director_link import DirectorLink
+from legation_envoy.membership.site_identity import site_identity, site_key
+from legation_envoy.policy.access import AccessPolicy
+from legation_envoy.policy.approvals import Approvals
+from legation_envoy.serving.data_service import DataService
+from legation_envoy.serving.gathering import Gatherer
+from legation_envoy.serving.tunnels import Tunnels
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.files import exclusive
@@ -75,8 +75,8 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         gatherer = Gatherer(catalogue, loaders)
 
         devices = Counter(dict.fromkeys([f"cuda:{number}" for number in config.cuda_devices] or ["cpu"], 0))
-        assignments = Assignments(Premises(folder, key, policy, catalogue, gatherer, account, devices))
-        stack.push_async_callback(assignments.stop)
+        dispatcher = Dispatcher(SiteResources(folder, key, policy, catalogue, gatherer, account, devices))
+        stack.push_async_callback(dispatcher.stop)
 
         sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path
         services = {DATA_SERVICE: DataService(catalogue, gatherer, policy, Audit(folder))}
@@ -89,7 +89,7 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
 
         def on_briefing(briefing: pb.Briefing, channel: Any) -> None:
             policy.briefed(frozenset(briefing.withdrawn_keys))
-            assignments.follow(briefing, channel)
+            dispatcher.follow(briefing, channel)
             tunnels.follow(briefing.tunnels)
 
         def on_loss() -> None:

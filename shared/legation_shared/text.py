@@ -14,7 +14,7 @@ def printable(text: object, keep: str = "") -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class Grid:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
@@ -39,11 +39,11 @@ class Table:
 class Tabular:
     """Shows as a table, in a terminal and in Jupyter."""
 
-    def _table(self) -> Table:
+    def _grid(self) -> Grid:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self._table().text()
+        return self._grid().text()
 
     def _repr_html_(self) -> str:
-        return self._table().html()
+        return self._grid().html()

@@ -15,7 +15,7 @@ def experiments() -> None:
 @experiments.command("list")
 def list_all() -> None:
     """List experiments."""
-    from legation.experiment import list_experiments, summary
+    from legation.experiments.experiment import list_experiments, summary
 
     found = list_experiments(federation()._connection)
     say(summary(found).text() if found else "There are no experiments.")

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import click
 
 from legation.cli.common import say, site_folder, site_option
-from legation_shared.text import Table, printable
+from legation_shared.text import Grid, printable
 
 if TYPE_CHECKING:
-    from legation_envoy.experiments.approvals import Approvals
+    from legation_envoy.policy.approvals import Approvals
     from legation_shared.experiments.proposals import Proposal
 
 _LINE_CHARACTERS = 1000
@@ -16,7 +16,7 @@ _SOURCE_CHARACTERS = 100_000
 
 
 def _approvals(name: str | None) -> "Approvals":
-    from legation_envoy.experiments.approvals import Approvals
+    from legation_envoy.policy.approvals import Approvals
 
     return Approvals(site_folder(name))
 
@@ -63,7 +63,7 @@ def _show(name: str, proposal: "Proposal", full: bool) -> None:
 @click.option("--decided", is_flag=True, help="List the decisions on record instead.")
 def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
     """Read the experiments that wait for approval, or the one with DIGEST."""
-    from legation_envoy.experiments.approvals import Subject
+    from legation_envoy.policy.approvals import Subject
 
     approvals = _approvals(name)
     if decided:
@@ -71,7 +71,7 @@ def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
             (d["experiment"], d["user"], "approved" if d["approved"] else "rejected", d["by"], d["any_params"], digest)
             for digest, d in approvals.decided().items()
         ]
-        say(Table(("experiment", "user", "decision", "by", "any params", "digest"), rows).text())
+        say(Grid(("experiment", "user", "decision", "by", "any params", "digest"), rows).text())
         return
     shown, problems = set(), []
     for request in approvals.requests.read():

@@ -117,7 +117,7 @@ def start_envoy(name: str, config: Path, invite: Path | None, **rest: Any) -> No
 @click.argument("data", required=False, type=click.Path(path_type=Path))
 def init(folder: Path, data: Path | None) -> None:
     """Write a starter site into DIR. Given DATA, a file or a folder, write a config that serves it."""
-    from legation_envoy.starter import write_starter
+    from legation_envoy.setup.starter import write_starter
 
     config = shlex.quote(str(write_starter(folder, data)))
     click.echo(
@@ -129,7 +129,7 @@ def init(folder: Path, data: Path | None) -> None:
 @_config_option
 def check(config: Path) -> None:
     """Load a config without a director, and show what the site would report."""
-    from legation_envoy.check import check_config
+    from legation_envoy.setup.check import check_config
     from legation_shared.service import run_service
 
     _watch("plain", None)

@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from legation import LocalFederation
 from legation.demo import model
-from legation_shared.text import Table
+from legation_shared.text import Grid
 
 SITES = ("lima", "oslo", "pune")
 EPOCHS = ROUNDS = 40
@@ -32,7 +32,7 @@ def run_demo() -> None:
         federated = fed.submit(model.train, model.untrained(), ROUNDS, name="Federated", seed=0).wait().weights()
         alone = fed.run(_train_alone, seed=0)
         rows = [("federated", federated), *((f"{name} alone", alone[name]) for name in SITES)]
-        print(Table(("model", "accuracy"), [(name, f"{model.accuracy(w, val):.1%}") for name, w in rows]).text())
+        print(Grid(("model", "accuracy"), [(name, f"{model.accuracy(w, val):.1%}") for name, w in rows]).text())
 
 
 def _train_alone(site: Any) -> model.Weights:

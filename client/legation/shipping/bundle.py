@@ -22,7 +22,7 @@ from legation.shipping.literals import literal
 from legation.shipping.modules import find_module, imported_by, is_own, own_files
 from legation.shipping.rebuilding import check_rebuilt
 from legation_shared.errors import SourceError
-from legation_shared.experiments.messages import MAIN_MODULE, Phase
+from legation_shared.experiments.job import MAIN_MODULE, Phase
 
 _ABSENT: Any = object()
 

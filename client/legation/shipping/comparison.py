@@ -23,7 +23,7 @@ from legation.shipping.modules import is_own
 from legation.shipping.uses import ANY_NAME, Uses
 from legation_shared.data.samples import to_array
 from legation_shared.errors import SourceError
-from legation_shared.experiments.messages import MAIN_MODULE
+from legation_shared.experiments.job import MAIN_MODULE
 from legation_shared.experiments.tensors import is_tensor
 
 _ABSENT: Any = object()

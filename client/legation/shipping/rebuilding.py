@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 from legation.shipping.comparison import Comparison
 from legation_shared.errors import SourceError
-from legation_shared.experiments.messages import MAIN_MODULE
+from legation_shared.experiments.job import MAIN_MODULE
 from legation_shared.processes import exit_cause
 
 _SECONDS = 600

@@ -9,17 +9,18 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from legation_director.authority import Authority
-from legation_director.experiments.aggregation import check_values
-from legation_director.experiments.blobs import StoredBlob
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import Record, weights_file
-from legation_director.experiments.rounds import Failure, Plan
+from legation_director.experiments.rounds import Failure
 from legation_director.experiments.runner import Runner
 from legation_director.experiments.store import Store
 from legation_director.registry import Registry
 from legation_shared.audit import Audit
 from legation_shared.errors import Conflict, InvalidArgument, LegationError, NotFound, Unavailable, choices
-from legation_shared.experiments.messages import Job
+from legation_shared.experiments.aggregation import check_values
+from legation_shared.experiments.blobs import StoredBlob
+from legation_shared.experiments.job import Job
+from legation_shared.experiments.plan import Plan
 from legation_shared.experiments.weights import Layout
 from legation_shared.identity.certificates import Caller
 from legation_shared.identity.principal import ADMIN, Principal

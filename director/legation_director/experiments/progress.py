@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from legation_director.experiments.rounds import Plan, Row, rows_that_count
+from legation_director.experiments.rounds import Row, rows_that_count
 from legation_shared.errors import InvalidArgument, choices
-from legation_shared.experiments.messages import ROW_KEYS
+from legation_shared.experiments.job import ROW_KEYS
+from legation_shared.experiments.plan import Plan
 
 Counts = dict[str, dict[str, int]]
 _SITES_NAMED = 8  # in one remark

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from legation_director.experiments.blobs import Blob, StoredBlob
 from legation_director.experiments.progress import Progress
-from legation_director.experiments.rounds import Failure, Plan
+from legation_director.experiments.rounds import Failure
 from legation_shared.checksums import Checksum
 from legation_shared.encoding import decode
-from legation_shared.experiments.messages import Job, Outcome
+from legation_shared.experiments.blobs import Blob, StoredBlob
+from legation_shared.experiments.job import Job, Outcome
 from legation_shared.experiments.parsing import parse_job
+from legation_shared.experiments.plan import Plan
 from legation_shared.experiments.weights import Form, Layout
 
 JOB_FILE = "job"

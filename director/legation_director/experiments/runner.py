@@ -9,17 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from legation_director.experiments.aggregation import aggregate, slots_size
-from legation_director.experiments.blobs import Blob, FileBlob, MemoryBlob, StoredBlob, offload
 from legation_director.experiments.progress import Progress, undefined_metrics
 from legation_director.experiments.record import Record, slots_file, weights_file
 from legation_director.experiments.rounds import Failure, Row, Tally, metric_rows
 from legation_director.experiments.store import Files, Store
-from legation_director.experiments.strategies import build_strategy
 from legation_director.registry import Registry
 from legation_shared.errors import Damaged, InvalidArgument
-from legation_shared.experiments.messages import Job, Outcome, Phase, Reply
+from legation_shared.experiments.aggregation import aggregate, slots_size
+from legation_shared.experiments.blobs import Blob, FileBlob, MemoryBlob, StoredBlob, offload
+from legation_shared.experiments.job import Job, Outcome, Phase, Reply
 from legation_shared.experiments.proposals import Proposal
+from legation_shared.experiments.strategies import build_strategy
 from legation_shared.experiments.weights import Layout
 from legation_shared.monitoring import meters
 from legation_shared.waiting import Changes

@@ -6,13 +6,13 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import Any
 
-from legation_director.experiments.aggregation import check_values
-from legation_director.experiments.blobs import Blob, offload
 from legation_director.experiments.rounds import Failure
 from legation_director.experiments.runner import Runner, Stage
 from legation_shared.data.fingerprints import mismatch
 from legation_shared.errors import Damaged, InvalidArgument, Unavailable
-from legation_shared.experiments.messages import (
+from legation_shared.experiments.aggregation import check_values
+from legation_shared.experiments.blobs import Blob, offload
+from legation_shared.experiments.job import (
     MAX_METRIC_NAME,
     MAX_METRICS,
     MAX_RESULT_BYTES,

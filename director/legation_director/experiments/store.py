@@ -19,12 +19,13 @@ from typing import Any
 from legation_director.database import second_connection
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import JOB_FILE, Record, slots_file, weights_file
-from legation_director.experiments.rounds import Failure, Plan, Row
+from legation_director.experiments.rounds import Failure, Row
 from legation_shared.checksums import Checksum
 from legation_shared.encoding import encode
 from legation_shared.errors import Conflict
-from legation_shared.experiments.messages import Job, Outcome
+from legation_shared.experiments.job import Job, Outcome
 from legation_shared.experiments.parsing import ID_PATTERN, parse
+from legation_shared.experiments.plan import Plan
 from legation_shared.files import private_folder, replacing, sync_folder
 
 log = logging.getLogger("legation")

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from legation_director.authority import revocations
-from legation_director.experiments.aggregation import slots_size
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import JOB_FILE, Record, slots_file, weights_file
-from legation_director.experiments.rounds import Plan
-from legation_director.experiments.strategies import build_strategy
 from legation_shared.audit import Audit
 from legation_shared.checksums import Checksum
 from legation_shared.errors import LegationError
+from legation_shared.experiments.aggregation import slots_size
 from legation_shared.experiments.parsing import parse
+from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.strategies import build_strategy
 from legation_shared.experiments.weights import Layout
 
 

@@ -14,16 +14,16 @@ from typing import Any, TypeVar
 
 import grpc
 
-from legation_envoy.access import AccessPolicy
-from legation_envoy.catalogue import Catalogue
-from legation_envoy.experiments.approvals import Approvals, Decision, Subject
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
-from legation_envoy.gathering import Gatherer
+from legation_envoy.loading.catalogue import Catalogue
+from legation_envoy.policy.access import AccessPolicy
+from legation_envoy.policy.approvals import Approvals, Decision, Subject
+from legation_envoy.serving.gathering import Gatherer
 from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import Damaged, InvalidArgument, NotFound
-from legation_shared.experiments.messages import MAX_JOB_BYTES, MAX_TEXT, Job, Reply, Task
+from legation_shared.experiments.job import MAX_JOB_BYTES, MAX_TEXT, Job, Reply, Task
 from legation_shared.experiments.parsing import parse, parse_job
 from legation_shared.experiments.proposals import MAX_PROPOSAL_BYTES, Proposal
 from legation_shared.files import is_disk_full
@@ -40,7 +40,7 @@ _DISK_FULL = "its disk is full"
 
 
 @dataclass(frozen=True)
-class Premises:
+class SiteResources:
     """What all assignments at a site share."""
 
     folder: Path
@@ -58,10 +58,10 @@ class _Refusal(Exception):
 
 
 class Assignment:
-    def __init__(self, experiment: str, call: Any, premises: Premises) -> None:
-        self._id, self._call, self._premises = experiment, call, premises
-        self._inflow, self._audit = Inflow(aiter(call)), Audit(premises.folder)
-        self._approvals, self._states = Approvals(premises.folder), States(premises.folder / "states" / experiment)
+    def __init__(self, experiment: str, call: Any, resources: SiteResources) -> None:
+        self._id, self._call, self._resources = experiment, call, resources
+        self._inflow, self._audit = Inflow(aiter(call)), Audit(resources.folder)
+        self._approvals, self._states = Approvals(resources.folder), States(resources.folder / "states" / experiment)
         self._label = f"Experiment {experiment}"
         self._worker: Worker | None = None
         self._sending = False
@@ -115,7 +115,7 @@ class Assignment:
         """Waits for the decision. Until then, only digests are kept in memory."""
         reviewed = await self._take_proposal()
         if not (decision := self._decision()):
-            log.info("%s waits for you: legation envoy review -n %s", self._label, self._premises.catalogue.site)
+            log.info("%s waits for you: legation envoy review -n %s", self._label, self._resources.catalogue.site)
             await self._send(vars(Reply("awaiting", text=self._subject.digest)))
             while not (decision := self._decision()):
                 await asyncio.sleep(_POLL_SECONDS)
@@ -133,14 +133,14 @@ class Assignment:
         proposal = Proposal.parse(await self._inflow.value(MAX_PROPOSAL_BYTES))
         self._subject = Subject.of(proposal)
         self._label = f'Experiment "{proposal.job.name}" of user "{proposal.job.user}"'
-        if self._premises.catalogue.complete:  # then asking runs nothing, and spares the operator a review
+        if self._resources.catalogue.complete:  # then asking runs nothing, and spares the operator a review
             await self._fingerprints(proposal.job)
-        if not self._premises.policy.may_run(proposal.job.user):
+        if not self._resources.policy.may_run(proposal.job.user):
             await self._write(lambda: self._approvals.requests.add(self._id, proposal))
         return _digest(proposal.fields())
 
     def _decision(self) -> Decision | None:
-        trusted = self._premises.policy.may_run(self._subject.user)
+        trusted = self._resources.policy.may_run(self._subject.user)
         return self._approvals.decision(self._subject) or ({"approved": True, "by": "access.run"} if trusted else None)
 
     def _approved(self) -> bool:
@@ -153,7 +153,7 @@ class Assignment:
 
     async def _fingerprints(self, job: Job) -> str:
         """Returns those of the datasets that the job names, and refuses it if one is missing."""
-        catalogue, found = self._premises.catalogue, []
+        catalogue, found = self._resources.catalogue, []
         for phase, name in job.datasets.items():
             if phase == "run":
                 continue
@@ -188,25 +188,25 @@ class Assignment:
 
     async def _work(self, job: Job, fingerprints: str) -> bool:
         """Starts a worker and relays its tasks. Returns whether the director has been told why that ended."""
-        premises = self._premises
+        resources = self._resources
         scratch = await self._write(lambda: Scratch(for_sockets=True))
-        device = min(premises.devices, key=premises.devices.__getitem__)
-        premises.devices[device] += 1
+        device = min(resources.devices, key=resources.devices.__getitem__)
+        resources.devices[device] += 1
         try:
-            with closing(Worker(self._label, scratch, premises.account)) as self._worker:
-                await _offer(self._worker, encode((vars(job), premises.catalogue.site, device)))
-                serving = self._worker.serve_data(premises.catalogue, premises.gatherer)
+            with closing(Worker(self._label, scratch, resources.account)) as self._worker:
+                await _offer(self._worker, encode((vars(job), resources.catalogue.site, device)))
+                serving = self._worker.serve_data(resources.catalogue, resources.gatherer)
                 return bool(await first_of(self._relay(self._worker, job, fingerprints), serving))
         finally:
             self._worker = None
-            premises.devices[device] -= 1
+            resources.devices[device] -= 1
 
     async def _relay(self, worker: Worker, job: Job, fingerprints: str) -> bool:
         # Anything that the user chose gives other draws, so that noise cannot be cancelled between two runs.
         # So does other data, or two runs would show what a new record adds.
-        data = fingerprints or self._premises.catalogue.fingerprints().get("train", "")
+        data = fingerprints or self._resources.catalogue.fingerprints().get("train", "")
         choices = _digest((vars(job) | {"name": "", "params": self._subject.whole_digest}, data))
-        secret = hmac.digest(self._premises.key, b"draws " + choices, "sha256")
+        secret = hmac.digest(self._resources.key, b"draws " + choices, "sha256")
         task, state = None, b""
         while True:
             try:
@@ -232,7 +232,9 @@ class Assignment:
                 return True
             task = parse(Task, await self._inflow.value())
             state = await self._state_of(task)
-            draws = hmac.digest(secret, f"{self._premises.catalogue.site} {task.round} {task.phase}".encode(), "sha256")
+            draws = hmac.digest(
+                secret, f"{self._resources.catalogue.site} {task.round} {task.phase}".encode(), "sha256"
+            )
             await self._hand_over(worker, task, encode((vars(task), state, draws)))
 
     async def _keep(self, state: bytes, task: Task) -> str:
@@ -259,7 +261,7 @@ class Assignment:
         if reply.private:
             log_id = secrets.token_hex(4)
             log.warning("%s failed, id %s: %s", self._label, log_id, reply.private[:MAX_TEXT])
-        if self._premises.policy.may_stream(self._subject.user):
+        if self._resources.policy.may_stream(self._subject.user):
             reply = replace(reply, output=output)
         elif reply.private:
             text = f"{reply.text}\nIts message may hold site data, so it stays in the site's log, under id {log_id}."

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from legation_shared.errors import SourceError
-from legation_shared.experiments.messages import MAIN_MODULE
+from legation_shared.experiments.job import MAIN_MODULE
 from legation_shared.order.determinism import begin_task
 from legation_shared.order.generators import seed_globals
 

@@ -12,12 +12,12 @@ from contextlib import ExitStack, aclosing, closing, suppress
 from dataclasses import asdict
 from typing import Any
 
-from legation_envoy.catalogue import Catalogue
 from legation_envoy.children import Child
-from legation_envoy.gathering import Gatherer, Request
+from legation_envoy.loading.catalogue import Catalogue
+from legation_envoy.serving.gathering import Gatherer, Request
 from legation_shared.encoding import encode
 from legation_shared.errors import ConfigError, LegationError
-from legation_shared.experiments.messages import MAX_TEXT
+from legation_shared.experiments.job import MAX_TEXT
 from legation_shared.scratch import Scratch
 from legation_shared.streams.sites import encode_error
 from legation_shared.wire.flow import Inflow, socket_messages, socket_send

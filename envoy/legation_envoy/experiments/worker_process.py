@@ -18,7 +18,7 @@ from legation_envoy.experiments.site import Site
 from legation_shared.data.samples import to_array
 from legation_shared.encoding import Buffer, decode, encode
 from legation_shared.errors import InvalidArgument, LegationError, SourceError
-from legation_shared.experiments.messages import MAX_TEXT, Job, Reply, Task
+from legation_shared.experiments.job import MAX_TEXT, Job, Reply, Task
 from legation_shared.experiments.params import params_for
 from legation_shared.experiments.tensors import pack, unpack
 from legation_shared.experiments.weights import Layout

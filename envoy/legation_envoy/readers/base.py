@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from legation_shared.data.descriptor import NormalBatches, ShardDescriptor
-from legation_shared.data.meanings import Meaning
 from legation_shared.data.samples import Rows, Sample, leaves, subpath, unstack
+from legation_shared.data.vocabularies import Vocabulary
 from legation_shared.errors import ConfigError, NotFound, choices, whole_number
 from legation_shared.order.indices import Indices, from_start
 
@@ -49,12 +49,12 @@ class Reader(ShardDescriptor):
         self._shard_id = whole_number("shard_id", shard_id, 0, self._num_shards - 1)
         self._sample, self._target = sample, target
         self.dataset_types, self.dataset_description = tuple(self._paths), description
-        self.meanings: dict[str, Meaning] = {}
+        self.vocabularies: dict[str, Vocabulary] = {}
 
     def _open(self, dataset_type: str) -> Records:
         raise NotImplementedError
 
-    def get_dataset(self, dataset_type: str = "train") -> "_Shard":
+    def get_dataset(self, dataset_type: str = "train") -> "_ReaderDataset":
         if dataset_type not in self._paths:
             raise NotFound(f'There is no dataset "{dataset_type}". {choices(dataset_type, self._paths)}')
         records = self._open(dataset_type)
@@ -65,7 +65,7 @@ class Reader(ShardDescriptor):
             )
         names_from_files.update(set(records.names or ()) - self._given_names())
         start, stop = (records.length * k // self._num_shards for k in (self._shard_id, self._shard_id + 1))
-        return _Shard(records, start, stop, self._arrangement(records.names))
+        return _ReaderDataset(records, start, stop, self._arrangement(records.names))
 
     def _given_names(self) -> set[str]:
         """The field names that stand in the reader's arguments."""
@@ -94,7 +94,7 @@ def _arranged(arrangement: Any, rows: Rows) -> Rows:
     return {name: rows[name] for name in arrangement} if isinstance(arrangement, dict) else rows[arrangement]
 
 
-class _Shard(NormalBatches):
+class _ReaderDataset(NormalBatches):
     def __init__(self, records: Records, start: int, stop: int, arrangement: Any) -> None:
         self._records, self._start, self._length, self._arrangement = records, start, stop - start, arrangement
         self.version, self.free_fields = f"{records.version} {start} {arrangement}", list(records.free)

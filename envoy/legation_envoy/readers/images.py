@@ -86,7 +86,7 @@ class ImageFolder(Reader):
                     "The folder holds train/, which would count as a class. Give path: {train: ..., val: ...}."
                 )
             self._classes = Classes((name.partition("/")[0] for name in names), classes)
-            self.meanings["classes"] = self._classes.meaning
+            self.vocabularies["classes"] = self._classes.vocabulary
         self.classes = self._classes and self._classes.names
 
     def _open(self, dataset_type: str) -> "_Images":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from legation_envoy.readers.base import as_list
-from legation_shared.data.meanings import Meaning
+from legation_shared.data.vocabularies import Vocabulary
 from legation_shared.errors import ConfigError
 
 
@@ -25,7 +25,7 @@ class Classes:
         numbers = {int(name) for name in found if name.isascii() and name.isdigit() and len(name) < 19}
         if given is None and len(numbers) == len(found):
             self.names: list[str] | None = None
-            self.meaning = Meaning([], written=False, shown=sorted(found, key=int))
+            self.vocabulary = Vocabulary([], written=False, shown=sorted(found, key=int))
             return
         self.names = list({folded(name): name for name in found}.values()) if given is None else as_list(given)
         self._numbers = {folded(name): number for number, name in enumerate(self.names)}
@@ -35,7 +35,7 @@ class Classes:
             raise ConfigError(
                 f"The data has {unknown[:10]}, which classes does not list. Add them at the end, at every site."
             )
-        self.meaning = Meaning(list(self._numbers), written=given is not None, shown=self.names)
+        self.vocabulary = Vocabulary(list(self._numbers), written=given is not None, shown=self.names)
 
     def number(self, name: str) -> int:
         return int(name) if self.names is None else self._numbers[folded(name)]

@@ -14,8 +14,8 @@ from legation_envoy.readers.parquet import ParquetSheet
 from legation_envoy.readers.paths import find_files
 from legation_envoy.readers.sheets import Sheet
 from legation_shared.data.descriptor import ArrayDataset
-from legation_shared.data.meanings import Meaning
 from legation_shared.data.samples import Rows, adopt, leaves
+from legation_shared.data.vocabularies import Vocabulary
 from legation_shared.encoding import encode
 from legation_shared.errors import ConfigError, choices
 from legation_shared.order.indices import Indices
@@ -91,14 +91,16 @@ class Table(Reader):
             targets = self._targets(target, classes, dtype)
             whole = np.stack([self._numbers(name, dtype, missing) for name in self.columns], axis=1), targets
         compared = self.columns if target is None else list(map(folded, self.columns))
-        self.meanings["columns"] = Meaning(compared, bool(written), self.columns)
+        self.vocabularies["columns"] = Vocabulary(compared, bool(written), self.columns)
         if target is not None:
-            self.meanings["target"] = Meaning([folded(target)], True, [target])
+            self.vocabularies["target"] = Vocabulary([folded(target)], True, [target])
         # These dtypes follow from the cells, so another site's may differ.
         inferred = whole if target is None else {target: whole[1]}
         for key, kind, given in (("floats", "f", floats), ("text", "U", text)):
             names = [name for name, column in inferred.items() if _numpy_kind(column) == kind]
-            self.meanings[key] = Meaning(list(map(folded, names)), bool(names) and as_list(given) == names, names)
+            self.vocabularies[key] = Vocabulary(
+                list(map(folded, names)), bool(names) and as_list(given) == names, names
+            )
         self._rows, start = {}, 0
         for name, found in files.items():
             length = sum(self._sheets.pop(0).length for _ in found)
@@ -175,7 +177,7 @@ class Table(Reader):
 
     def _targets(self, name: str, classes: list[str] | None, dtype: str) -> Any:
         if classes is None and not self._is_text(name):
-            self.meanings["classes"] = Classes([], None).meaning
+            self.vocabularies["classes"] = Classes([], None).vocabulary
             return self._whole_or_fractions(name, dtype, None)
         texts = [[text.strip() for text in sheet.texts(name)] for sheet in self._sheets]
         for sheet, cells in zip(self._sheets, texts, strict=True):
@@ -184,7 +186,7 @@ class Table(Reader):
             if "" in cells:
                 raise _bad_cell(sheet, name, cells.index(""))
         found = Classes(distinct := {text for cells in texts for text in cells}, classes)
-        self.meanings["classes"], self.classes = found.meaning, found.names
+        self.vocabularies["classes"], self.classes = found.vocabulary, found.names
         numbers = {text: found.number(text) for text in distinct}
         return np.array([numbers[text] for cells in texts for text in cells], np.int64)
 

@@ -38,7 +38,7 @@ class RevokeRequest(_message.Message):
     name: str
     def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
-class Standing(_message.Message):
+class CheckReply(_message.Message):
     __slots__ = ("time", "online", "trouble")
     TIME_FIELD_NUMBER: _ClassVar[int]
     ONLINE_FIELD_NUMBER: _ClassVar[int]
@@ -81,21 +81,21 @@ class Site(_message.Message):
     def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[SiteReport, _Mapping]] = ...) -> None: ...
 
 class SiteReport(_message.Message):
-    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets", "meanings", "trouble")
-    class MeaningsEntry(_message.Message):
+    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets", "vocabularies", "trouble")
+    class VocabulariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
-        value: Meaning
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Meaning, _Mapping]] = ...) -> None: ...
+        value: Vocabulary
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Vocabulary, _Mapping]] = ...) -> None: ...
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_SHAPE_FIELD_NUMBER: _ClassVar[int]
     TARGET_SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATASETS_FIELD_NUMBER: _ClassVar[int]
-    MEANINGS_FIELD_NUMBER: _ClassVar[int]
+    VOCABULARIES_FIELD_NUMBER: _ClassVar[int]
     TROUBLE_FIELD_NUMBER: _ClassVar[int]
     instance: str
     address: str
@@ -103,11 +103,11 @@ class SiteReport(_message.Message):
     sample_shape: _containers.RepeatedScalarFieldContainer[str]
     target_shape: _containers.RepeatedScalarFieldContainer[str]
     datasets: _containers.RepeatedCompositeFieldContainer[_data_pb2.DatasetInfo]
-    meanings: _containers.MessageMap[str, Meaning]
+    vocabularies: _containers.MessageMap[str, Vocabulary]
     trouble: str
-    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., meanings: _Optional[_Mapping[str, Meaning]] = ..., trouble: _Optional[str] = ...) -> None: ...
+    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., trouble: _Optional[str] = ...) -> None: ...
 
-class Meaning(_message.Message):
+class Vocabulary(_message.Message):
     __slots__ = ("digest", "line")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     LINE_FIELD_NUMBER: _ClassVar[int]

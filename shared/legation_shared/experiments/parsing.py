@@ -9,7 +9,7 @@ import pydantic
 from legation_shared.config import explain
 from legation_shared.encoding import decode
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.messages import MAX_SOURCE_BYTES, Job
+from legation_shared.experiments.job import MAX_SOURCE_BYTES, Job
 from legation_shared.identity.principal import check_name
 
 T = TypeVar("T")

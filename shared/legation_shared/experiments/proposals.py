@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.messages import MAX_SOURCE_BYTES, Job
+from legation_shared.experiments.job import MAX_SOURCE_BYTES, Job
 from legation_shared.experiments.parsing import parse, parse_job
 from legation_shared.experiments.tensors import unpack
 

@@ -44,7 +44,7 @@ class Home:
         self.user_file = self.path / "user.json"
         self.director = self.path / "director"
         self.address_file = self.director / "address.json"
-        self.standing_invitation = self.director / "home-invitation.json"
+        self.home_invitation = self.director / "home-invitation.json"
 
     def site(self, name: str) -> Path:
         return self.path / "sites" / check_name("site", name)

@@ -1,0 +1,1 @@
+"""Datasets and streams that only a user's own process builds."""

@@ -1,0 +1,1 @@
+"""Submits experiments and calls, and follows them."""

@@ -1,0 +1,1 @@
+"""A user's connections to the director and to the sites."""

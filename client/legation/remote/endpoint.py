@@ -1,0 +1,172 @@
+"""One dataset at one site, read over gRPC."""
+
+import queue
+import socket
+from collections import deque
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any
+
+import grpc
+
+from legation.remote import forking
+from legation.remote.connection import Connection
+from legation.remote.replies import Replies
+from legation_protos.v1 import data_pb2 as pb
+from legation_shared.data.survey import Survey
+from legation_shared.encoding import decode
+from legation_shared.errors import InvalidArgument, LegationError, Unavailable
+from legation_shared.identity.home import Home
+from legation_shared.order.indices import Indices
+from legation_shared.processes import finalizer
+from legation_shared.streams.sites import Link, decode_part, encode_error, encode_part
+from legation_shared.streams.socket_link import SocketLink
+from legation_shared.streams.source import Block
+from legation_shared.wire import framing, rpc
+from legation_shared.wire.director_client import persist
+from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
+
+_OPENING_PATIENCE = 2  # seconds: enough for envoys to find a director that has just restarted
+
+
+def describe(connection: Connection, site: str, dataset: str, timeout: float | None = None) -> pb.DatasetInfo:
+    """Asks a site about a dataset, once. Only users who may stream there are answered."""
+    request = pb.DescribeRequest(dataset=dataset)
+    info: pb.DatasetInfo = connection.at_site(
+        site, lambda channel: rpc.start_call(channel, DATA_SERVICE, "Describe", request, timeout=timeout)
+    )
+    return info
+
+
+def open_endpoint(connection: Connection, site: str, dataset: str, patience: float) -> "RemoteEndpoint":
+    info = persist(lambda: describe(connection, site, dataset), min(patience, _OPENING_PATIENCE))
+    return RemoteEndpoint(str(connection.home.path), site, dataset, survey_from_message(info), patience, connection)
+
+
+@cache
+def _connection_for(home: str) -> Connection:
+    """For datasets that came from another process. On another machine, that machine's own home serves."""
+    return Connection(Home(home if Home(home).user_file.exists() else None), patience=0)
+
+
+@dataclass(frozen=True)
+class RemoteEndpoint:
+    home: str
+    site: str
+    dataset: str
+    survey: Survey
+    patience: float
+    """How long a site may stay away, in seconds."""
+    connection: Connection | None = None
+
+    def _handle(self) -> tuple[Any, ...]:
+        return self.home, self.site, self.dataset, asdict(self.survey), self.patience
+
+    @staticmethod
+    def from_handle(home: str, site: str, dataset: str, survey: dict[str, Any], patience: float) -> "RemoteEndpoint":
+        return RemoteEndpoint(home, site, dataset, Survey(**survey), patience)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteEndpoint.from_handle, self._handle()
+
+    def connect(self) -> Link:
+        if path := forking.parent_socket():
+            return SocketLink(path, self._handle())
+        return _GrpcLink(self, self.connection or _connection_for(self.home))
+
+
+def _serve_child(child: socket.socket) -> None:
+    """The other end of a forked child's `SocketLink`."""
+    with child, suppress(OSError):
+        try:
+            with closing(RemoteEndpoint.from_handle(*decode(framing.receive(child))).connect()) as link:
+                while True:
+                    indices, seed = decode(framing.receive(child))
+                    link.request(indices, seed)
+                    left = len(indices)
+                    while left:
+                        part = link.receive()
+                        framing.send(child, encode_part(part))
+                        left -= part.length
+        except LegationError as error:
+            framing.send(child, encode_error(error))
+
+
+forking.serve_children(_serve_child)
+
+
+class _Call:
+    """One `Read` call. Dropping it ends the call at both ends."""
+
+    def __init__(self, channel: Any) -> None:
+        self.channel, self.joiner = channel, framing.Joiner()
+        self.requests: queue.SimpleQueue[pb.ReadRequest | None] = queue.SimpleQueue()
+        self.replies = Replies(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
+        self._end_requests = finalizer(self, self.requests.put, None)
+        forking.guard(self)
+
+    def close(self) -> None:
+        self.replies.close()
+        self._end_requests()
+
+
+class _GrpcLink:
+    """When the connection fails, dials again and asks for exactly the rows that have not come."""
+
+    def __init__(self, endpoint: RemoteEndpoint, connection: Connection) -> None:
+        self._endpoint, self._connection = endpoint, connection
+        self._owed: deque[tuple[Indices, int]] = deque()
+        self._call: _Call | None = None
+
+    def request(self, indices: Indices, seed: int) -> None:
+        self._owed.append((indices, seed))
+        if self._call:
+            self._send(self._call, indices, seed)
+        elif len(self._owed) == 1:
+            with suppress(Unavailable):  # `receive` tries again
+                self._start()
+
+    def _send(self, call: _Call, indices: Indices, seed: int) -> None:
+        name, fingerprint = self._endpoint.dataset, self._endpoint.survey.fingerprint
+        call.requests.put(pb.ReadRequest(dataset=name, fingerprint=fingerprint, indices=indices.tobytes(), seed=seed))
+
+    def _start(self) -> _Call:
+        self._call = self._connection.at_site(self._endpoint.site, _Call)
+        for indices, seed in self._owed:
+            self._send(self._call, indices, seed)
+        return self._call
+
+    def receive(self) -> Block:
+        site, patience = self._endpoint.site, self._endpoint.patience
+        try:
+            part = persist(self._next_part, patience)
+        except Unavailable as error:
+            raise Unavailable(
+                f'Site "{site}" has been away for over {patience:g} seconds. Once it is back, iterating again goes '
+                f"on from here; Federation(reconnect_timeout=...) waits longer. Last error: {error}"
+            ) from None
+        indices, seed = self._owed.popleft()
+        if not 0 < part.length <= len(indices):
+            raise InvalidArgument(f'Site "{site}" sent {part.length} rows for a request of {len(indices)}.')
+        if part.length < len(indices):
+            self._owed.appendleft((indices[part.length :], seed))
+        return part
+
+    def _next_part(self) -> Block:
+        call = self._call or self._start()
+        try:
+            for message in call.replies:
+                if (value := call.joiner.add(message)) is not None:
+                    return decode_part(value)
+            raise Unavailable(f'Site "{self._endpoint.site}" ended the stream.')
+        except BaseException as error:
+            self.close()
+            if isinstance(error, grpc.RpcError):
+                raise self._connection.failure(self._endpoint.site, call.channel, error) from None
+            raise
+
+    def close(self) -> None:
+        if self._call:
+            self._call.close()
+        self._call = None

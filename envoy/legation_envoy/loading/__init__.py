@@ -1,0 +1,1 @@
+"""Loads a site's descriptor, and reads its samples."""

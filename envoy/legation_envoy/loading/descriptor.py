@@ -1,0 +1,185 @@
+"""A loaded descriptor and its datasets. All of a site's own code is called from here, never in the envoy's process."""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from legation_envoy.config import ShardConfig
+from legation_envoy.loading.template import arguments_for, blame, find_template
+from legation_envoy.readers.base import Reader, names_from_files
+from legation_shared.config import guess_types
+from legation_shared.data.descriptor import ShardDescriptor, all_rows
+from legation_shared.data.reading import RowReader
+from legation_shared.data.samples import size_of
+from legation_shared.data.shapes import parse_shape
+from legation_shared.data.survey import Survey, declared, field_names, survey
+from legation_shared.data.vocabularies import Vocabulary
+from legation_shared.encoding import Buffer, encode
+from legation_shared.errors import ConfigError, DataChanged, InvalidArgument, NotFound, SampleError
+from legation_shared.order.generators import seed_globals
+from legation_shared.order.indices import Indices
+from legation_shared.streams.sites import encode_part
+from legation_shared.streams.source import Block
+
+# What a loader process sends around each read within a longer call, so that it can be timed.
+READING, NOT_READING = (b"".join(encode(reading)) for reading in (True, False))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a loader needs to build the shard, in plain values."""
+
+    folder: str
+    template: str
+    written: dict[str, Any]
+    guessed: dict[str, Any]
+    key: bytes
+    """Keys the fingerprints, so that nobody can test a guess about a sample against them."""
+
+    @staticmethod
+    def of(config: ShardConfig, folder: Path, key: bytes) -> "Recipe":
+        guessed = {name: guess_types(value) for name, value in config.params.items()}
+        return Recipe(str(folder), config.template, config.params, guessed, key)
+
+
+class LoadedDescriptor:
+    """The methods take and return plain values, so that they can be called in another process.
+
+    The global generators are seeded before the descriptor is built and before each `get_dataset`. A
+    descriptor that shuffles with them then has one order, in every loader and after every restart.
+    """
+
+    def __init__(self, recipe: Recipe, timing: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        """Each sample that is read for a survey is read within `timing()`."""
+        self.recipe, self._timing = recipe, timing
+        self._descriptor: Any = None
+        self._readers: dict[str, RowReader] = {}
+        self._surveys: dict[str, Survey] = {}
+
+    def _build(self) -> Any:
+        recipe = self.recipe
+        os.chdir(recipe.folder)
+        if recipe.folder not in sys.path:
+            sys.path.insert(0, recipe.folder)
+        seed_globals(0)
+        build = find_template(recipe.template)
+        arguments = arguments_for(build, recipe.written, recipe.guessed)
+        seed_globals(0)  # again, as the import may have drawn
+        try:
+            return build(**arguments)
+        except (Exception, SystemExit) as error:
+            raise blame(f"Creating {recipe.template}", error) from error
+
+    def _loaded(self) -> Any:
+        if self._descriptor is None:
+            self._descriptor = self._build()
+        return self._descriptor
+
+    def describe(self) -> dict[str, Any]:
+        """What the descriptor declares, with None for what it leaves out."""
+        descriptor = self._loaded()
+        try:
+            shapes = {name: declared([descriptor], name) for name in ("sample_shape", "target_shape")}
+            names = declared([descriptor], "dataset_types")
+            if names is None and hasattr(descriptor, "get_shard_dataset_types"):
+                names = descriptor.get_shard_dataset_types()
+            if not _has_datasets(descriptor):
+                names = "train"
+            return {
+                **{name: None if shape is None else parse_shape(shape) for name, shape in shapes.items()},
+                "meanings": {key: tuple(vocabulary) for key, vocabulary in _vocabularies(descriptor).items()},
+                "description": str(declared([descriptor], "dataset_description") or ""),
+                "names": names and [str(name) for name in ([names] if isinstance(names, str) else names)],
+            }
+        except Exception as error:
+            raise blame(f"Reading the attributes of {self.recipe.template}", error) from error
+
+    def open(self, names: list[str]) -> dict[str, dict[str, Any]]:
+        """Opens, in order, the datasets that are not open yet, and returns the survey of each name."""
+        fresh = [name for name in names if name not in self._readers]
+        for name in fresh:
+            self._open(self._loaded(), name)
+        if fresh and self._disturbed(list(self._readers)[:-1]):
+            # The datasets share something that get_dataset changes, so each gets a descriptor of its own.
+            for name in self._readers:
+                self._open(self._build(), name)
+            if disturbed := self._disturbed(list(self._readers)):
+                self._readers.clear()
+                raise ConfigError(
+                    f'The samples of "{disturbed}" change when another dataset is opened. '
+                    "Have get_dataset leave shared and global state alone."
+                )
+        return {name: asdict(self._surveys[name]) for name in names}
+
+    def _open(self, descriptor: Any, name: str) -> None:
+        seed_globals(0)
+        try:
+            dataset = descriptor.get_dataset(name) if _has_datasets(descriptor) else descriptor
+        except (Exception, SystemExit) as error:
+            raise NotFound(str(blame(f'get_dataset("{name}")', error))) from error
+        if dataset is None:
+            raise NotFound(f'get_dataset("{name}") returned None.')
+        try:
+            reader = RowReader(dataset)
+            found = survey(reader, [dataset, descriptor], self.recipe.key, self._timing)
+        except Exception as error:
+            raise blame(f'Opening the dataset "{name}" of {self.recipe.template}', error) from error
+        self._readers[name] = reader
+        self._surveys[name] = replace(found, names_withheld=bool(field_names(found.structure) & names_from_files))
+
+    def _disturbed(self, names: list[str]) -> str | None:
+        for name in names:
+            reader = RowReader(self._readers[name].dataset)
+            now = survey(reader, [reader.dataset, self._descriptor], self.recipe.key, self._timing)
+            if now.fingerprint != self._surveys[name].fingerprint:
+                return name
+        return None
+
+    def verify(self, fingerprints: dict[str, str]) -> None:
+        """Opens these datasets if need be, and refuses to go on if they hold other data."""
+        if fingerprints.keys() - self._readers.keys():
+            try:
+                self.open(list(fingerprints))
+            except (ConfigError, NotFound) as error:
+                raise DataChanged(f"The data that the envoy reported can no longer be opened. {error}") from error
+        for name, fingerprint in fingerprints.items():
+            if self._surveys[name].fingerprint != fingerprint:
+                raise DataChanged(
+                    f'A loader sees other samples in "{name}" than the envoy reported. If the data has changed, '
+                    "restart the envoy. If the descriptor shuffles or lists files, seed it or sort them."
+                )
+
+    def arrays(self, most_bytes: int) -> dict[str, Any] | None:
+        """Each open dataset's arrays, if all are plain arrays in memory and not too large. Otherwise None."""
+        if not all(reader.in_memory for reader in self._readers.values()):
+            return None
+        arrays = {name: all_rows(reader.dataset) for name, reader in self._readers.items()}
+        return arrays if size_of(arrays) <= most_bytes else None
+
+    def read(self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int) -> list[Buffer]:
+        self.verify(fingerprints)
+        start = time.perf_counter()
+        gc.disable()  # or it would walk the samples of a block again and again while they pile up
+        try:
+            rows = self._readers[name].read_to_send(indices, seed)
+            return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
+        except InvalidArgument as error:
+            raise SampleError(str(error)) from None
+        finally:
+            gc.enable()
+
+
+def _vocabularies(descriptor: Any) -> dict[str, Vocabulary]:
+    return descriptor.vocabularies if isinstance(descriptor, Reader) else {}
+
+
+def _has_datasets(descriptor: Any) -> bool:
+    """False for a descriptor that is itself the dataset, as in OpenFL 1.2."""
+    method = getattr(type(descriptor), "get_dataset", ShardDescriptor.get_dataset)
+    return method is not ShardDescriptor.get_dataset or not hasattr(descriptor, "__getitem__")

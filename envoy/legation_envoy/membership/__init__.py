@@ -1,0 +1,1 @@
+"""A site's identity, and its link to the director."""

@@ -1,0 +1,115 @@
+"""The envoy's standing connection to the director. The envoy always dials; it is never dialled."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from legation_envoy.loading.catalogue import Catalogue
+from legation_protos.v1 import director_pb2 as pb
+from legation_shared.errors import Conflict, Unavailable
+from legation_shared.identity.credentials import Credentials
+from legation_shared.identity.principal import DIRECTOR
+from legation_shared.monitoring import meters
+from legation_shared.waiting import first_of
+from legation_shared.wire import rpc
+from legation_shared.wire.director_client import DIRECTOR_SERVICE
+
+log = logging.getLogger("legation")
+
+_HEARTBEAT_SECONDS = 3
+
+
+class DirectorLink:
+    def __init__(
+        self,
+        credentials: Credentials,
+        catalogue: Catalogue,
+        address: str,
+        on_briefing: Callable[[pb.Briefing, Any], None],
+        on_loss: Callable[[], None],
+    ) -> None:
+        """`address` is the data service's. `on_briefing` also gets a channel for bulk data."""
+        self._credentials, self._catalogue = credentials, catalogue
+        self._on_briefing, self._on_loss = on_briefing, on_loss
+        self._own = pb.SiteReport(instance=secrets.token_hex(16), address=address)
+        self._pause, self._complained = 0.0, False
+
+    async def keep_attached(self) -> None:
+        """Reconnects for ever. Raises only when the director refuses this envoy."""
+        while True:
+            try:
+                await self._attach()
+            except Unavailable as error:
+                if not self._complained:
+                    log.warning("%s Trying again until it answers.", error)
+                self._complained = True
+            except Conflict as refusal:  # names stay at the site, so only here can the operator be shown them
+                vocabularies = self._catalogue.vocabularies.items()
+                own = [
+                    vocabulary.line(key)
+                    for key, vocabulary in vocabularies
+                    if f'other "{key}"' in str(refusal) and vocabulary.shown
+                ]
+                raise Conflict("\nThis site has:\n  ".join([str(refusal), *own])) from None
+            self._pause = min(self._pause * 1.5 + 0.02, 1)
+            await asyncio.sleep(self._pause)
+
+    def dial(self, patient: bool = True) -> Any:
+        credentials = self._credentials
+        return rpc.dial(credentials.identity, credentials.director_address(), DIRECTOR, aio=True, patient=patient)
+
+    async def _renew(self, channel: Any) -> None:
+        while True:
+            if self._credentials.due:
+                reply = await rpc.start_call(channel, DIRECTOR_SERVICE, "Renew", self._credentials.renewal_request())
+                try:
+                    self._credentials.renewed(reply.pem)
+                    log.info("Renewed this site's certificate.")
+                except OSError as error:
+                    log.error("This site's renewed certificate could not be stored: %s", error)
+            await asyncio.sleep(1)
+
+    async def _attach(self) -> None:
+        address = self._credentials.director_address()
+        self._credentials.check()
+        # Heartbeats have a connection of their own, so that none waits behind a model on a slow link.
+        async with self.dial(patient=False) as channel, self.dial() as bulk:
+            call = rpc.start_call(channel, DIRECTOR_SERVICE, "Attach")
+            try:
+                await first_of(self._listen(call, bulk, address), self._report(call), self._renew(channel))
+            except grpc.RpcError as error:
+                raise rpc.translate(error, f"The director at {address}") from None
+            finally:
+                self._on_loss()
+                meters["director_connected"] = 0
+
+    async def _listen(self, call: Any, channel: Any, address: str) -> None:
+        attached = False
+        async for briefing in call:
+            if not attached:
+                log.info('Site "%s" is online at the director, %s.', self._catalogue.site, address)
+                meters["director_connected"] = 1
+                self._pause, self._complained, attached = 0, False, True
+            self._on_briefing(briefing, channel)
+
+    async def _report(self, call: Any) -> None:
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the listening side learns why
+            while True:
+                changed = self._catalogue.changes.mark()
+                report = self._catalogue.report()
+                report.MergeFrom(self._own)
+                await call.write(report)
+                while not await _is_set_within(changed, _HEARTBEAT_SECONDS):
+                    await call.write(pb.SiteReport())
+        await asyncio.Future()
+
+
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()

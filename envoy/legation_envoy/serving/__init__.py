@@ -1,0 +1,1 @@
+"""Gives rows to users' streams and to workers."""

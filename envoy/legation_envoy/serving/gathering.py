@@ -1,0 +1,107 @@
+"""Gathers the rows that a consumer asks for. It keeps nothing that a restart could lose."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from legation_envoy.loading.catalogue import Catalogue
+from legation_envoy.loading.loaders import LoaderPool
+from legation_shared.data.fingerprints import mismatch
+from legation_shared.encoding import Buffer
+from legation_shared.errors import DataChanged, InvalidArgument, SampleError
+from legation_shared.order.indices import Indices, check_range
+from legation_shared.streams.sites import MAX_INDICES, encode_error
+from legation_shared.streams.source import BLOCK_BYTES
+from legation_shared.wire.server import public_error
+
+log = logging.getLogger("legation")
+
+PART_BYTES = BLOCK_BYTES * 6 // 5  # with room for a poor estimate, a block goes as one part and one message
+PART_SECONDS = 0.2  # the longest that one stream keeps a loader from the others
+_WORTH_SHARING_SECONDS = 0.005
+
+Request = tuple[str, str, Indices, int]  # dataset, fingerprint, indices, seed
+
+
+class Part(NamedTuple):
+    buffers: list[Buffer]
+    """Encoded rows, or an encoded error."""
+    dataset: str = ""
+    length: int = 0
+
+
+@dataclass
+class _Cost:
+    """Of one sample, as last measured. The first part is small."""
+
+    size: float = 1
+    seconds: float = PART_SECONDS / 2
+
+    def part_length(self, requested: int, loaders: int, part_bytes: int) -> int:
+        share = max(-(-requested // loaders), _WORTH_SHARING_SECONDS / self.seconds)
+        return max(1, int(min(part_bytes / self.size, PART_SECONDS / self.seconds, share)))
+
+
+class Gatherer:
+    def __init__(self, catalogue: Catalogue, loaders: LoaderPool) -> None:
+        self._catalogue, self._loaders = catalogue, loaders
+        self._costs: dict[str, _Cost] = {}
+
+    async def answer(
+        self, requests: AsyncIterator[Request], part_bytes: int = PART_BYTES
+    ) -> AsyncGenerator[Part, None]:
+        """Yields encoded parts in order, and ends with an encoded error if one occurs.
+
+        Only one part more than there are loaders is ever held, whatever the consumer asks for.
+        """
+        parts: asyncio.Queue[asyncio.Future[Any] | None] = asyncio.Queue()
+        room = asyncio.Semaphore(self._loaders.size + 1)
+        planner = asyncio.ensure_future(self._plan(requests, parts, room, part_bytes))
+        planner.add_done_callback(lambda _: parts.put_nowait(None))
+        try:
+            while part := await parts.get():
+                yield await part
+                room.release()
+            planner.result()
+        except Exception as raised:
+            if isinstance(raised, SampleError | DataChanged):
+                log.warning("%s", raised, exc_info=raised.__cause__)
+            error = public_error(raised)
+            yield Part(encode_error(type(error)(f'Site "{self._catalogue.site}": {error}')))
+        finally:
+            unfinished = [planner, *filter(None, (parts.get_nowait() for _ in range(parts.qsize())))]
+            asyncio.gather(*unfinished, return_exceptions=True).cancel()
+
+    async def _plan(
+        self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore, part_bytes: int
+    ) -> None:
+        async for name, fingerprint, indices, seed in requests:
+            survey = await self._catalogue.find(name)
+            if fingerprint != survey.fingerprint and mismatch(fingerprint, survey.fingerprint) == "home":
+                raise DataChanged(
+                    f'It has a new home, so "{name}" cannot be compared with what it was when the dataset was opened. '
+                    "Its data may well be the same. Open it again with fed.dataset() and start a new stream."
+                )
+            if fingerprint != survey.fingerprint:
+                raise DataChanged(
+                    f'"{name}" now holds other data ({survey.length:,} samples) than when the dataset was opened. '
+                    "Open it again with fed.dataset() and start a new stream."
+                )
+            if not 0 < len(indices) <= MAX_INDICES:
+                raise InvalidArgument(f"A request has {len(indices):,} indices; expected 1 to {MAX_INDICES:,}.")
+            check_range(indices, survey.length)
+            cost, start = self._costs.setdefault(name, _Cost()), 0
+            while start < len(indices):
+                await room.acquire()
+                part = indices[start : start + cost.part_length(len(indices), self._loaders.size, part_bytes)]
+                parts.put_nowait(asyncio.ensure_future(self._load(name, part, seed, cost)))
+                start += len(part)
+
+    async def _load(self, name: str, indices: Indices, seed: int, cost: _Cost) -> Part:
+        buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices, seed)
+        # The estimates rise at once and fall by steps, as a few small samples say little about the next.
+        cost.size = max(sum(map(len, buffers)) / len(indices), cost.size / 16)
+        cost.seconds = max(seconds / len(indices), cost.seconds / 16, 1e-9)
+        return Part(list(buffers), name, len(indices))

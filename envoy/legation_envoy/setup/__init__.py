@@ -1,0 +1,1 @@
+"""Prepares and checks a site's config."""

@@ -1,0 +1,68 @@
+"""`legation envoy check`: loads a config as an envoy would, without a director."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, closing
+from pathlib import Path
+
+import numpy as np
+
+from legation_envoy.config import load_config
+from legation_envoy.loading.catalogue import Catalogue
+from legation_envoy.loading.descriptor import Recipe
+from legation_envoy.loading.loaders import LoaderPool
+from legation_envoy.serving.gathering import Gatherer, Request
+from legation_shared.data.samples import unstack
+from legation_shared.data.shapes import format_shape, parse_shape
+from legation_shared.data.survey import PROBES, Survey, format_structure, structure_of
+from legation_shared.errors import LegationError
+from legation_shared.streams.sites import decode_part
+from legation_shared.streams.source import Block
+from legation_shared.text import printable
+
+_SHOWN = 3
+_TIMED_SECONDS = 0.3
+
+
+async def check_config(path: Path) -> None:
+    config = load_config(path)
+    with closing(LoaderPool(Recipe.of(config, path.parent, b""), config)) as loaders:
+        catalogue = Catalogue(path.name, loaders)
+        await catalogue.load()
+        report = catalogue.report()
+        print(f"description:  {report.description}")
+        print(f"sample_shape: {format_shape(parse_shape(report.sample_shape))}")
+        print(f"target_shape: {format_shape(parse_shape(report.target_shape))}")
+        for key, vocabulary in catalogue.vocabularies.items():
+            if vocabulary.shown:
+                print(printable(vocabulary.line(key)))
+        print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
+        print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
+        if not catalogue.surveys:
+            raise LegationError("No dataset could be opened. List the names that work in dataset_types.")
+        for name, survey in catalogue.surveys.items():
+            print(f"\n{name}: {survey.length:,} samples of {format_structure(survey.structure)}")
+            if survey.non_deterministic:
+                print("  It is non-deterministic: marked so, or its samples differ between two reads.")
+            if survey.length:
+                await _try_dataset(Gatherer(catalogue, loaders), name, survey)
+
+
+async def _try_dataset(gatherer: Gatherer, name: str, survey: Survey) -> None:
+    async def read(indices: np.ndarray) -> list[Block]:
+        async def request() -> AsyncIterator[Request]:
+            yield name, survey.fingerprint, indices, 0
+
+        async with aclosing(gatherer.answer(request())) as parts:
+            return [decode_part(b"".join(part.buffers)) async for part in parts]
+
+    for at, index in enumerate(np.unique(np.linspace(0, survey.length - 1, PROBES).astype(np.int64))):
+        [part] = await read(np.array([index]))
+        if at < _SHOWN:
+            print(f"  sample {index}: {format_structure(structure_of(unstack(part.rows)[0]))}")
+    random, samples, size, count, start = np.random.default_rng(0), 0, 0, 4, time.perf_counter()
+    while (seconds := time.perf_counter() - start) < _TIMED_SECONDS:
+        size += sum(part.size for part in await read(random.integers(survey.length, size=count)))
+        samples += count
+        count = max(1, min(count * 2, 1 << 15, (16 << 20) * samples // size))
+    print(f"  read rate: {samples / seconds:,.0f} samples/s, {size / seconds / 1e6:,.1f} MB/s, in random order")

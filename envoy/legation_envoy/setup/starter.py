@@ -1,0 +1,65 @@
+"""`legation envoy init`: writes a site that works as it stands."""
+
+import json
+from pathlib import Path
+
+from legation_envoy.setup.detection import detect
+from legation_shared.errors import Conflict
+
+_ACCESS = """\
+workers: 0                 # loader processes, for a costly __getitem__
+access:                    # user names, or "*" for every enrolled user
+  stream: []               # may pull raw samples off this site
+  run: []                  # may run code here without review
+"""
+
+_CONFIG = """\
+template: my_shard.MyShard # imported from this folder or the environment
+params:                    # the descriptor's arguments
+  size: 1000
+"""
+
+_DESCRIPTOR = '''\
+import numpy as np
+
+from legation import ArrayDataset, ShardDescriptor
+
+
+class MyShard(ShardDescriptor):
+    """Made-up data. Load your own in __init__; relative paths start at this folder."""
+
+    sample_shape = (8,)
+    target_shape = ()
+    dataset_description = "Starter data"
+    dataset_types = ("train", "val")
+
+    def __init__(self, size: int):
+        self.x = np.random.default_rng(0).normal(size=(size, 8)).astype("float32")
+        self.y = (self.x.sum(axis=1) > 0).astype("int64")
+
+    def get_dataset(self, dataset_type="train"):
+        cut = len(self.x) * 4 // 5
+        part = slice(cut) if dataset_type == "train" else slice(cut, None)
+        return ArrayDataset(self.x[part], self.y[part])
+'''
+
+
+def _reader_config(data: Path) -> str:
+    reader, params, advice = detect(data)
+    lines = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()]
+    lines += [f"# {line}" for line in advice if line.partition(":")[0] not in params]
+    return f"template: legation.readers.{reader}\nparams:\n" + "".join(f"  {line}\n" for line in lines)
+
+
+def write_starter(folder: Path, data: Path | None = None) -> Path:
+    """Returns the config's path. With `data`, a reader serves it; without, a descriptor to edit."""
+    files = {folder / "shard_config.yaml": (_reader_config(data) if data else _CONFIG) + _ACCESS}
+    if not data:
+        files[folder / "my_shard.py"] = _DESCRIPTOR
+    for path in files:
+        if path.exists():
+            raise Conflict(f"{path} already exists. Move it away, or choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, text in files.items():
+        path.write_text(text, encoding="utf-8")
+    return folder / "shard_config.yaml"

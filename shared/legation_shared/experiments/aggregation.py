@@ -1,0 +1,103 @@
+"""Checks and combines updates a slice at a time, so memory depends on neither the model nor the sites."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from legation_shared.encoding import raw_bytes
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.blobs import Blob
+from legation_shared.experiments.strategies import LARGEST_CHANGE, FedAvg, Strategy, Vector
+from legation_shared.experiments.weights import Layout, Segment
+
+_SLICE = 1 << 15  # numbers: a few float64 vectors of this length fit in a core's cache
+
+
+def _slices(layout: Layout, length: int = _SLICE) -> Iterator[Segment]:
+    for segment in layout.segments:
+        step = length * segment.dtype.itemsize
+        for start in range(segment.start, segment.stop, step):
+            yield segment._replace(start=start, stop=min(start + step, segment.stop))
+
+
+def _read(blob: Blob, part: Segment) -> Vector:
+    return np.frombuffer(blob.read(part.start, part.stop), part.dtype)
+
+
+def check_values(layout: Layout, update: Blob, current: Blob | None) -> None:
+    """Refuses NaN, and any infinity that is not already in the model, as in an attention mask."""
+    for part in _slices(layout, 8 * _SLICE):
+        if part.is_float and not (fine := np.isfinite(values := _read(update, part))).all():
+            fine |= values == (_read(current, part) if current else values)
+            _refuse_unless(fine, values, layout, part)
+
+
+def _refuse_unless(fine: Vector, values: Vector, layout: Layout, part: Segment) -> None:
+    if not fine.all():
+        at = int(fine.argmin())
+        name = layout.name_at(part.start + at * part.dtype.itemsize)
+        found = "NaN" if np.isnan(values[at]) else "an infinity"
+        raise InvalidArgument(f'The tensor "{name}" holds {found}. Lower the learning rate, or check the data.')
+
+
+def slots_size(layout: Layout, strategy: Strategy) -> int:
+    return 8 * strategy.slots * sum((s.stop - s.start) // s.dtype.itemsize for s in layout.segments if s.learned)
+
+
+@np.errstate(all="ignore")  # what overflows is refused, by name
+def aggregate(
+    layout: Layout,
+    strategy: Strategy,
+    updates: Sequence[Blob],
+    counts: Sequence[float],
+    before: tuple[Blob, Blob | None],
+    after: tuple[Blob, Blob],
+) -> None:
+    """Fills `after`, the model and the strategy's slots, from `before`, whose slots are None in round 1."""
+    (model, slots), done = before, 0
+    shares = strategy.shares(np.array(counts, np.float64), lambda: _gram(layout, updates, model))
+    for part in _slices(layout):
+        vectors = [_read(update, part) for update in updates]
+        rule = strategy if part.learned else strategy.for_statistics()
+        if not part.is_float:
+            after[0].append(raw_bytes(_combine_integers(rule, vectors, shares)))
+            continue
+        values = rule.combine(vectors, shares)
+        if strategy.slots and part.learned:
+            shape, size = (strategy.slots, len(values)), 8 * strategy.slots * len(values)
+            held = np.frombuffer(slots.read(done, done + size)).reshape(shape) if slots else np.zeros(shape)
+            values, kept = strategy.step(_read(model, part).astype(np.float64), values, held, first=slots is None)
+            for slot in kept:
+                after[1].append(raw_bytes(slot))
+            done += size
+        values = values.astype(part.dtype)
+        if not (fine := np.isfinite(values)).all():
+            fixed = np.isinf(current := _read(model, part))
+            values[fixed] = current[fixed]
+            _refuse_unless(fine | fixed, values, layout, part)
+        after[0].append(raw_bytes(values))
+
+
+def _combine_integers(strategy: Strategy, vectors: list[Vector], shares: Vector) -> Any:
+    """Rounds to the nearest. Only differences pass through floats, so large counters stay exact."""
+    if cut := strategy.outliers(len(vectors)):  # dropped first, as differences from a wild value would be rounded
+        kept = list(np.sort(vectors, axis=0)[cut:-cut])
+        return _combine_integers(FedAvg(), kept, np.full(len(kept), 1 / len(kept)))
+    unsigned = f"u{vectors[0].itemsize}"
+    lowest = np.minimum.reduce(vectors).view(unsigned)
+    above = [vector.view(unsigned) - lowest for vector in vectors]
+    rounded, highest = np.rint(strategy.combine(above, shares)), np.maximum.reduce(above)
+    return lowest + np.where(rounded >= highest, highest, rounded.astype(unsigned))
+
+
+def _gram(layout: Layout, updates: Sequence[Blob], model: Blob) -> Vector:
+    products = np.zeros((len(updates), len(updates)))
+    for part in _slices(layout):
+        if part.learned:
+            changes = np.array([_read(update, part) for update in updates], np.float64)
+            current = _read(model, part).astype(np.float64)
+            changes -= current
+            changes[:, np.isinf(current)] = 0
+            products += changes.clip(-LARGEST_CHANGE, LARGEST_CHANGE, out=changes) @ changes.T
+    return products
