@@ -14,9 +14,10 @@ from legation_protos.v1 import director_pb2 as pb
 from legation_shared.errors import ConfigError, LegationError, NotFound, Unavailable, choices
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import Principal
+from legation_shared.retrying import persist
 from legation_shared.wire import rpc
 from legation_shared.wire.address import is_loopback
-from legation_shared.wire.director_client import DirectorClient, persist
+from legation_shared.wire.director_client import DirectorClient
 
 T = TypeVar("T")
 

@@ -15,6 +15,7 @@ from legation_shared.errors import Conflict, Unavailable
 from legation_shared.identity.credentials import Credentials
 from legation_shared.identity.principal import DIRECTOR
 from legation_shared.monitoring import meters
+from legation_shared.retrying import keep_trying
 from legation_shared.waiting import first_of
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import DIRECTOR_SERVICE
@@ -37,27 +38,22 @@ class DirectorLink:
         self._credentials, self._catalogue = credentials, catalogue
         self._on_briefing, self._on_loss = on_briefing, on_loss
         self._own = pb.SiteReport(instance=secrets.token_hex(16), address=address)
-        self._pause, self._complained = 0.0, False
+        self._was_attached = False
 
     async def keep_attached(self) -> None:
         """Reconnects for ever. Raises only when the director refuses this envoy."""
-        while True:
-            try:
-                await self._attach()
-            except Unavailable as error:
-                if not self._complained:
-                    log.warning("%s Trying again until it answers.", error)
-                self._complained = True
-            except Conflict as refusal:  # names stay at the site, so only here can the operator be shown them
-                vocabularies = self._catalogue.vocabularies.items()
-                own = [
-                    vocabulary.line(key)
-                    for key, vocabulary in vocabularies
-                    if f'other "{key}"' in str(refusal) and vocabulary.shown
-                ]
-                raise Conflict("\nThis site has:\n  ".join([str(refusal), *own])) from None
-            self._pause = min(self._pause * 1.5 + 0.02, 1)
-            await asyncio.sleep(self._pause)
+
+        def complain(error: Unavailable, is_first: bool) -> None:
+            if is_first:
+                log.warning("%s Trying again until it answers.", error)
+
+        try:
+            while True:
+                await keep_trying(self._attach, complain)
+        except Conflict as refusal:  # names stay at the site, so only here can the operator be shown them
+            differing = {key: v for key, v in self._catalogue.vocabularies.items() if f'other "{key}"' in str(refusal)}
+            own = [vocabulary.line(key) for key, vocabulary in differing.items() if vocabulary.shown]
+            raise Conflict("\nThis site has:\n  ".join([str(refusal), *own])) from None
 
     def dial(self, patient: bool = True) -> Any:
         credentials = self._credentials
@@ -75,6 +71,8 @@ class DirectorLink:
             await asyncio.sleep(1)
 
     async def _attach(self) -> None:
+        """Returns when a link that worked is lost, and raises if none can be made."""
+        self._was_attached = False
         address = self._credentials.director_address()
         self._credentials.check()
         # Heartbeats have a connection of their own, so that none waits behind a model on a slow link.
@@ -83,18 +81,20 @@ class DirectorLink:
             try:
                 await first_of(self._listen(call, bulk, address), self._report(call), self._renew(channel))
             except grpc.RpcError as error:
-                raise rpc.translate(error, f"The director at {address}") from None
+                failure = rpc.translate(error, f"The director at {address}")
+                if not (self._was_attached and isinstance(failure, Unavailable)):
+                    raise failure from None
+                log.warning("The link to the director was lost. %s", failure)
             finally:
                 self._on_loss()
                 meters["director_connected"] = 0
 
     async def _listen(self, call: Any, channel: Any, address: str) -> None:
-        attached = False
         async for briefing in call:
-            if not attached:
+            if not self._was_attached:
                 log.info('Site "%s" is online at the director, %s.', self._catalogue.site, address)
                 meters["director_connected"] = 1
-                self._pause, self._complained, attached = 0, False, True
+                self._was_attached = True
             self._on_briefing(briefing, channel)
 
     async def _report(self, call: Any) -> None:

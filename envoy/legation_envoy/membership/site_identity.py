@@ -11,6 +11,7 @@ from legation_shared.errors import AccessDenied, ConfigError, Damaged, Unavailab
 from legation_shared.files import read_record, write_record
 from legation_shared.identity.home import Home, Identity
 from legation_shared.identity.principal import Principal
+from legation_shared.retrying import keep_trying
 from legation_shared.wire.enrolment import enrol, read_invitation
 
 log = logging.getLogger("legation")
@@ -19,16 +20,13 @@ log = logging.getLogger("legation")
 async def site_identity(home: Home, name: str, invitation_file: Path | None, director: str | None) -> Identity:
     """Waits for the director if enrolling needs it. `director` overrides the address on record."""
     who = Principal("site", name)
-    waiting = False
-    while True:
-        try:
-            identity = await asyncio.to_thread(_identity, home, who, invitation_file, director)
-            return replace(identity, director=director or identity.director)
-        except Unavailable as error:
-            if not waiting:
-                log.warning("%s Waiting for it.", error)
-            waiting = True
-            await asyncio.sleep(0.1)
+
+    def complain(error: Unavailable, is_first: bool) -> None:
+        if is_first:
+            log.warning("%s Waiting for it.", error)
+
+    identity = await keep_trying(lambda: asyncio.to_thread(_identity, home, who, invitation_file, director), complain)
+    return replace(identity, director=director or identity.director)
 
 
 def _identity(home: Home, who: Principal, invitation_file: Path | None, director: str | None) -> Identity:
