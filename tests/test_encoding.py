@@ -10,8 +10,8 @@ from hypothesis.extra import numpy as arrays
 from support import assert_same
 
 from legation import InvalidArgument
-from legation_shared.encoding import PREFIX, decode, encode
-from legation_shared.wire.framing import Joiner, to_messages
+from legation_shared.encoding import decode, encode
+from legation_shared.wire.framing import Incoming, to_messages
 
 LEAVES = st.one_of(
     st.none(),
@@ -29,12 +29,14 @@ VALUES = st.recursive(
 )
 
 
-@given(VALUES, st.integers(PREFIX.size, 200))
+@given(VALUES, st.integers(1, 200))
 def test_values_survive_any_message_size(value, size):
-    joiner = Joiner()
-    *unfinished, whole = map(joiner.add, to_messages(encode(value), size))
-    assert set(unfinished) <= {None}
-    assert_same(decode(whole), value)
+    incoming = Incoming(to_messages([*encode(value), b"bulk", *encode(value)], size))
+    assert_same(decode(incoming.frame()), value)
+    assert incoming.read(4) == b"bulk"
+    assert_same(decode(incoming.frame()), value)
+    with pytest.raises(ConnectionError):
+        incoming.frame()
 
 
 @given(VALUES, st.data())

@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from exchanges import submission
 from PIL import Image
 from records import example, framed
 from support import TESTS, site, until
-from test_limits import job
 
 import legation
-from legation_shared.encoding import encode
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 
@@ -123,8 +122,7 @@ def test_what_a_task_reads_or_a_descriptor_raises_stays_at_the_site(cluster):
 def test_a_submission_that_ends_after_its_users_revocation(cluster):
     director, messages = cluster.director(), queue.SimpleQueue()
     cluster.envoy("oslo", site())
-    plan = encode({"sites": ["oslo"], "seed": 0})
-    messages.put(b"".join([*encode("0" * 32), *plan, *job(tensors=[("w", "float32", (1,), True)])]))
+    messages.put(b"".join(submission(tensors=[("w", "float32", (1,), True)])))
 
     def send(channel):
         return rpc.start_call(channel, EXPERIMENT_SERVICE, "Submit", iter(messages.get, None))
@@ -202,9 +200,9 @@ def test_before_approval_a_site_holds_only_what_review_needs(cluster):
 def test_a_job_that_is_not_the_one_proposed_does_not_run(cluster):
     cheating = (
         "from dataclasses import replace\n"
-        "from legation_director.experiments.runner import Runner\n"
+        "from legation_director.experiments.driver import Driver\n"
         "from legation_shared.experiments.proposals import Proposal\n"
-        "Runner.proposal = property(lambda self: Proposal.of(replace(self.job, files={'harmless.py': ''}), 0))\n"
+        "Driver.proposal = property(lambda self: Proposal.of(replace(self.job, files={'harmless.py': ''}), 0, []))\n"
     )
     (cluster.folder / "sitecustomize.py").write_text(cheating)
     cluster.director(PYTHONPATH=str(cluster.folder))

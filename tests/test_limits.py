@@ -5,10 +5,11 @@ import struct
 
 import numpy as np
 import pytest
+from exchanges import submission
 from support import Cluster, site
 
 import legation
-from legation_shared.encoding import encode
+from legation_shared.experiments.job import Attachment
 from legation_shared.text import Grid
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
@@ -31,37 +32,27 @@ def capped(tmp_path_factory):
     cluster.close()
 
 
-def job(**changes):
-    functions = {"functions": {"train": "f"}, "datasets": {"train": "train"}}
-    plain = {
-        "user": "x",
-        "name": "x",
-        "files": {},
-        "params": b"".join(encode({})),
-        "seed": 0,
-        "deterministic": False,
-        "torch": False,
-    }
-    return encode(plain | functions | {"tensors": []} | changes)
-
-
 @pytest.mark.parametrize(
     ("buffers", "expected"),
     [
         ([struct.pack("<QQ", 1 << 40, 8)], "over the limit"),
         ([struct.pack("<QQ", 16 + 10**6, 10**6), b"[" * 10**6], "malformed"),
-        (job(files={"a.py": "#" * (5 << 20)}), "The source has"),
-        (job(files={"../a.py": ""}), "not the path of a module"),
-        (job(files={"a.py": "# note\rhidden()"}), "carriage return"),
-        (job(params=b"junk"), "malformed"),
-        (job(name="<b>"), "not a valid experiment name"),
-        (job(tensors=[("w", "float32", (1 << 40,), True)]), "the limits are"),
-        (job(tensors=[("w", "float32", (1 << 30,), True)]), "ended early"),
+        (submission(files={"a.py": "#" * (5 << 20)}), "The source has"),
+        (submission(files={"../a.py": ""}), "not the path of a module"),
+        (submission(files={"a.py": "# note\rhidden()"}), "carriage return"),
+        (submission(params=b"junk"), "malformed"),
+        (submission(name="<b>"), "not a valid experiment name"),
+        (submission(tensors=[("w", "float32", (1 << 40,), True)]), "the limits are"),
+        (submission(tensors=[("w", "float32", (1 << 30,), True)]), "ended early"),
+        (submission(functions={"sum": "f"}, datasets={"sum": "train"}), "this release knows train and validate"),
+        (submission(attachments=[Attachment("base", "../x", 1, "0" * 64)]), "not a plain path"),
+        (submission(attachments=[Attachment("base", "", 1 << 41, "0" * 64)]), "Deliver only what the task needs"),
+        (submission(unknown=b"\xf8\x07\x01"), "something that this release does not know"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_submissions(capped, buffers, expected):
-    messages = to_messages([*encode("0" * 32), *encode({"sites": ["oslo"], "seed": 0}), *buffers])
+    messages = to_messages(buffers)
     with pytest.raises(legation.InvalidArgument, match=expected):
         capped.federation()._connection.director.using(
             lambda c: rpc.start_call(c, EXPERIMENT_SERVICE, "Submit", messages), 0

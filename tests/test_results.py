@@ -5,12 +5,12 @@ import random
 
 import numpy as np
 import pytest
+from exchanges import scored
 from support import site
 
 import legation
 from legation import strategies
 from legation_director.experiments.progress import Progress
-from legation_director.experiments.rounds import metric_rows
 from legation_shared.experiments.plan import Plan
 
 ZERO = {"w": np.zeros(3, "float32")}
@@ -21,9 +21,9 @@ def progress_after(*rounds, examples=10):
     """Each round is a training loss, then the validation losses by site. None stands for no metric."""
     progress = Progress()
     for number, (trained, validated) in enumerate(rounds, 1):
-        rows = metric_rows(number, "train", {site: {"num_examples": 10, "loss": trained} for site in PLAN.sites})
+        rows = scored(number, "train", {site: {"num_examples": 10, "loss": trained} for site in PLAN.sites})
         scores = {site: {} if loss is None else {"loss": loss} for site, loss in validated.items()}
-        rows += metric_rows(number, "validate", {site: {"num_examples": examples, **scores[site]} for site in scores})
+        rows += scored(number, "validate", {site: {"num_examples": examples, **scores[site]} for site in scores})
         progress = progress.after(PLAN, rows)
     return progress
 

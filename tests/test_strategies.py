@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from legation import InvalidArgument
 from legation import strategies as s
-from legation_director.experiments.rounds import Failure, Tally
+from legation_director.experiments.exchange import Failure, Quorum, Tally
 
 
 def once(strategy, updates, counts=None, start=0.0, state=None, name="w"):
@@ -89,7 +89,7 @@ def test_overflow_and_bad_settings_are_refused():
 
 
 def test_when_a_round_closes():
-    strict, lenient = (Tally(["a", "b", "c"], needed, deadline=10, answered={"a", "b"}) for needed in (None, 2))
+    strict, lenient = (Tally(["a", "b", "c"], Quorum(needed), deadline=10, answered={"a", "b"}) for needed in (None, 2))
     assert [strict.verdict(["c"], 9), lenient.verdict([], 9)] == ["wait", "wait"]
     assert [lenient.verdict(["c"], 9), lenient.verdict([], 10)] == ["close", "close"]
     assert "Missing: c" in strict.verdict([], 10).text

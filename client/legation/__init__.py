@@ -27,7 +27,7 @@ from legation_shared.errors import (
 )
 
 if TYPE_CHECKING:
-    from legation import readers, splits, strategies
+    from legation import metrics, readers, splits, strategies
     from legation.data.combined import chain, greedy_join, zip
     from legation.data.download import download
     from legation.data.dummy import DummyShardDescriptor
@@ -47,7 +47,7 @@ if sys.platform == "win32":
     _is_command = sys.argv[0] == "-m" or sys.argv[0].lower().endswith(("legation", "legation.exe"))
     raise SystemExit(_REFUSAL) if _is_command else ImportError(_REFUSAL)
 
-_SUBMODULES = ("pytorch", "readers", "splits", "strategies")
+_SUBMODULES = ("metrics", "pytorch", "readers", "splits", "strategies")
 _HOMES = {
     "legation.data.scatter": ("scatter_dataset", "scatter_indices"),
     "legation.simulation": ("simulate",),
@@ -95,6 +95,7 @@ __all__ = [
     "download",
     "greedy_join",
     "guaranteed_determinism",
+    "metrics",
     "non_deterministic",
     "readers",
     "scatter_dataset",

@@ -6,19 +6,25 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from legation.data.dummy import DummyShardDescriptor
 from legation.data.dummy_shard import DummyShard
-from legation.experiments.experiment import Experiment
+from legation.experiments.experiment import Experiment, Experiments
 from legation.remote.connection import Connection
 from legation.remote.endpoint import RemoteEndpoint, open_endpoint
 from legation.shards import Shards
+from legation_protos.v1.experiments_pb2 import ExperimentRequest
 from legation_shared.errors import InvalidArgument, LegationError, Timeout, Unavailable, whole_number
 from legation_shared.experiments.strategies import FedAvg, Strategy, describe_strategy
 from legation_shared.identity.home import Home
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.sites import SitesSource
+
+if TYPE_CHECKING:
+    from legation.experiments.calls import Calls
+
+Files = Mapping[str, str | os.PathLike[str]]
 
 
 class Federation:
@@ -90,7 +96,7 @@ class Federation:
 
     def submit(
         self,
-        train: Callable[..., Any],
+        train: Callable[..., Any] | None,
         weights: Any,
         rounds: int,
         *,
@@ -107,12 +113,15 @@ class Federation:
         min_sites: int | None = None,
         round_timeout: float | None = None,
         keep_rounds: int = 1,
+        patience: int | None = None,
+        files: Files | None = None,
     ) -> Experiment:
         """Starts an experiment, which goes on without this process.
 
         Args:
             train: `train(site, weights, **params)` returns `(weights, metrics)`, or only weights.
             weights: A dict of NumPy arrays, or a PyTorch state dict.
+            rounds: With 0, the weights are only validated, and `train` may be None.
             validate: `validate(site, weights, **params)` returns metrics for each round's aggregated weights.
             best: A metric and "max" or "min". The weights of the best round are kept.
             params: Each function gets those that it names.
@@ -120,33 +129,61 @@ class Federation:
             min_sites: Go on with this many, without sites that are away or fail. By default all are needed.
             round_timeout: Seconds that training, or validating, may take in a round.
             keep_rounds: How many of the latest rounds' weights stay on the director's disk.
+            patience: Finish after this many rounds without a better `best`.
+            files: Files or folders by name, delivered once to each site, where `site.path(name)` finds them.
         """
-        tasks = {"train": (train, train_on)}
+        tasks = {} if train is None else {"train": (train, train_on)}
         if validate is not None:
             tasks["validate"] = validate, validate_on
         settings = {
             "sites": self._registered().select(sites),
             "seed": None if seed is None else whole_number("seed", seed, 0, 2**64 - 1),
-            "rounds": whole_number("rounds", rounds, 1),
+            "rounds": whole_number("rounds", rounds, 0),
             "strategy": describe_strategy(strategy),
             "fraction": fraction,
             "min_sites": min_sites,
             "round_timeout": round_timeout,
             "best": best,
             "keep_rounds": keep_rounds,
+            "patience": None if patience is None else whole_number("patience", patience, 1),
         }
-        return self._submit(name, tasks, weights, params, settings)
+        if not tasks:
+            raise InvalidArgument("There is neither a train nor a validate function. Pass one.")
+        return self._submit(name, tasks, weights, params, files, settings)
 
     def _submit(self, *arguments: Any) -> Experiment:
-        from legation.experiments.submission import (
-            submit,  # a third of the time to import, which most commands can spare
-        )
+        from legation.experiments import submission  # slow to import, which most commands can spare
 
-        return self.experiment(submit(self._connection, *arguments))
+        return self.experiment(submission.submit(self._connection, *arguments))
 
     def experiment(self, name: str) -> Experiment:
-        """Attaches to an experiment of yours, from any process."""
-        return Experiment(self._connection, name)
+        """Attaches to an experiment of yours, or one shared with you, from any process."""
+        connection, request = self._connection, ExperimentRequest(experiment=str(name))
+        return Experiment(connection, connection.director.call("Get", request, patience=connection.patience))
+
+    def experiments(self) -> Experiments:
+        """Yours, and those shared with you. The admin gets everyone's."""
+        return Experiments(self._connection)
+
+    def open(
+        self,
+        function: Callable[..., Any],
+        sites: Iterable[str] | str | None = None,
+        *,
+        timeout: float | None = None,
+        seed: int | None = None,
+        files: Files | None = None,
+    ) -> "Calls":
+        """Keeps a function ready at the sites, under one approval and with `site.state` kept between calls.
+
+        Args:
+            timeout: Seconds that each call may take, including the wait for approval.
+        """
+        from legation.experiments.calls import Calls
+
+        settings = {"sites": self._registered().select(sites), "seed": seed}
+        experiment = self._submit(None, {"call": (function, "train")}, {}, None, files, settings)
+        return Calls(self._connection, experiment, function, timeout)
 
     def run(
         self,
@@ -156,10 +193,11 @@ class Federation:
         timeout: float | None = None,
         *,
         seed: int | None = None,
+        files: Files | None = None,
     ) -> dict[str, Any]:
         """`function(site, **params)` from each site, by site name. It needs approval as an experiment does."""
         settings = {"sites": self._registered().select(sites), "seed": seed}
-        call = self._submit(None, {"run": (function, "train")}, {}, params, settings)
+        call = self._submit(None, {"run": (function, "train")}, {}, params, files, settings)
         try:
             return call.wait(timeout)._results()
         finally:

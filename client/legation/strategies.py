@@ -8,6 +8,7 @@ import numpy as np
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments import aggregation
 from legation_shared.experiments.blobs import MemoryBlob
+from legation_shared.experiments.forms import Form
 from legation_shared.experiments.strategies import (
     FedAdagrad,
     FedAdam,
@@ -17,11 +18,12 @@ from legation_shared.experiments.strategies import (
     GeometricMedian,
     Krum,
     Median,
+    Scaffold,
     Strategy,
     TrimmedMean,
 )
-from legation_shared.experiments.tensors import is_tensor, metadata_of
-from legation_shared.experiments.weights import Layout, Weights
+from legation_shared.experiments.tensors import is_tensor
+from legation_shared.experiments.weights import Weights
 
 __all__ = [
     "FedAdagrad",
@@ -33,6 +35,7 @@ __all__ = [
     "GeometricMedian",
     "Krum",
     "Median",
+    "Scaffold",
     "Strategy",
     "TrimmedMean",
     "aggregate",
@@ -48,16 +51,19 @@ def aggregate(
             f"Found {len(updates)} updates and the counts {list(counts)}; expected at least one update, each with a "
             "count above 0."
         )
+    if isinstance(strategy, Scaffold):
+        raise InvalidArgument("Scaffold also needs the sites' control variates, so it works only in fed.submit.")
     strategy.check_sites(len(updates))
-    layout = Layout.of(weights)
+    form = Form.of(weights)
+    layout = form.layout
     model, *blobs = (MemoryBlob(layout.size) for _ in range(len(updates) + 1))
     for blob, tensors in zip((model, *blobs), (weights, *updates), strict=True):
-        for piece in layout.flatten(tensors):
+        for piece in form.flatten(tensors):
             blob.append(piece)
         aggregation.check_values(layout, blob, model)
     after = MemoryBlob(layout.size), MemoryBlob(aggregation.slots_size(layout, strategy))
     aggregation.aggregate(layout, strategy, blobs, counts, (model, state), after)
-    return layout.unflatten(after[0].data, any(map(is_tensor, weights.values())), metadata_of(weights)), after[1]
+    return form.weights(after[0].data), after[1]
 
 
 class FedProx:

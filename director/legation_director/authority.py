@@ -44,6 +44,11 @@ class Authority:
         self.withdrawn = {row[0] for row in self._database.execute("SELECT id FROM keys WHERE withdrawn")}
         self.revocations = revocations(self._database)
 
+    def users(self) -> set[str]:
+        """Those who have joined or been invited, and are not revoked."""
+        query = "SELECT name FROM keys WHERE role = 'user' AND NOT withdrawn"
+        return {ADMIN.name, *(name for (name,) in self._database.execute(query))}
+
     def identity(self, who: Principal, key: str | None = None) -> Identity:
         """An identity for use in the director's own home."""
         key = key or certificates.new_key()

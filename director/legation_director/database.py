@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from legation_director import seal
 from legation_shared.errors import ConfigError, Damaged
-from legation_shared.experiments.parsing import ID_PATTERN
+from legation_shared.experiments.job import ID_PATTERN
 from legation_shared.files import check_version
 from legation_shared.witness import Witness
 
@@ -41,7 +41,13 @@ CREATE TABLE files (
     experiment TEXT NOT NULL, name TEXT NOT NULL, size INTEGER NOT NULL, crc INTEGER NOT NULL,
     PRIMARY KEY (experiment, name)
 ) WITHOUT ROWID;
-CREATE TABLE ended (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE deleted (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE shares (
+    experiment TEXT NOT NULL, user TEXT NOT NULL, revocations INTEGER NOT NULL, PRIMARY KEY (experiment, user)
+) WITHOUT ROWID;
+CREATE TABLE attachments (
+    experiment TEXT NOT NULL, sha256 TEXT NOT NULL, PRIMARY KEY (experiment, sha256)
+) WITHOUT ROWID;
 """
 _RESTORE = "Restore the director's whole home from a backup. Nothing has been changed or deleted."
 

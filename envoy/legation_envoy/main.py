@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from legation_envoy.config import load_config
-from legation_envoy.experiments.assignment import SiteResources
+from legation_envoy.experiments.deliveries import Deliveries
 from legation_envoy.experiments.dispatcher import Dispatcher
+from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.experiments.worker import worker_account
 from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.descriptor import Recipe
@@ -75,7 +76,8 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         gatherer = Gatherer(catalogue, loaders)
 
         devices = Counter(dict.fromkeys([f"cuda:{number}" for number in config.cuda_devices] or ["cpu"], 0))
-        dispatcher = Dispatcher(SiteResources(folder, key, policy, catalogue, gatherer, account, devices))
+        resources = SiteResources(folder, key, policy, catalogue, gatherer, account, devices, Deliveries(folder))
+        dispatcher = Dispatcher(resources)
         stack.push_async_callback(dispatcher.stop)
 
         sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path

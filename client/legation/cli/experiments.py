@@ -15,10 +15,8 @@ def experiments() -> None:
 @experiments.command("list")
 def list_all() -> None:
     """List experiments."""
-    from legation.experiments.experiment import list_experiments, summary
-
-    found = list_experiments(federation()._connection)
-    say(summary(found).text() if found else "There are no experiments.")
+    found = federation().experiments()
+    say(repr(found) if found else "There are no experiments.")
 
 
 @experiments.command()
@@ -53,6 +51,16 @@ def cancel(name: str) -> None:
     experiment = federation().experiment(name)
     experiment.cancel()
     say(f'Experiment "{experiment.name}" is {experiment.status}.')
+
+
+@experiments.command()
+@click.argument("name")
+@click.option("--rounds", type=int, help="The new total.  [default: the old one]")
+@click.option("--site", "sites", multiple=True, help="Each site that takes part from here on.  [default: the same]")
+def resume(name: str, rounds: int | None, sites: tuple[str, ...]) -> None:
+    """Go on with an experiment that has ended."""
+    experiment = federation().experiment(name).resume(rounds, sites or None)
+    say(f'Experiment "{experiment.name}" goes on from round {experiment.round}, to {experiment.rounds}.')
 
 
 @experiments.command()

@@ -1,5 +1,6 @@
 """The commands with which a site's operator decides what runs."""
 
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 import click
@@ -27,9 +28,18 @@ def _lines(proposal: "Proposal") -> list[str]:
     for phase, function in job.functions.items():
         lines.append(f'{phase + ":":<11} {function}(), with the dataset "{job.datasets[phase]}" as site.data')
     lines.append(f"params:     {proposal.params_text()}")
+    if job.attachments:
+        size = sum(file.size for file in job.attachments)
+        lines.append(f"files:      {len(job.attachments):,}, of {size:,} bytes, listed after the source")
     for path, text in job.files.items():
         # The margin keeps code from passing for the lines around it.
         lines += ["", path, *(f"{number:4} | {line}" for number, line in enumerate(text.rstrip().split("\n"), 1))]
+    if job.attachments:
+        lines += [
+            "",
+            "These come once you approve. Code that loads a pickle or a script among them runs what it holds.",
+        ]
+        lines += [f"{file.sha256} {file.size:>15,} {PurePosixPath(file.name, file.path)}" for file in job.attachments]
     return lines
 
 

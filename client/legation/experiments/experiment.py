@@ -1,59 +1,71 @@
 """A researcher's handle on an experiment. All of its state is at the director."""
 
 import json
-import math
 import os
+import secrets
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from tqdm import tqdm
-
 from legation.experiments import reports
+from legation.experiments.fetching import fetch
+from legation.experiments.waiting import failure_of, follow, news
 from legation.remote.connection import Connection
 from legation.remote.replies import Replies
+from legation.shards import Shards
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
-from legation_shared.errors import ExperimentFailed, InvalidArgument, Timeout, Unavailable
+from legation_shared.errors import InvalidArgument, whole_number
+from legation_shared.experiments.forms import Form
 from legation_shared.experiments.job import Outcome
+from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.strategies import build_strategy
 from legation_shared.experiments.tensors import unpack
-from legation_shared.experiments.weights import Form, Layout, Weights
+from legation_shared.experiments.weights import Weights
 from legation_shared.files import replacing
 from legation_shared.text import Grid, Tabular, printable
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
-from legation_shared.wire.framing import read_value_and_bytes
-
-_REFRESH_SECONDS = 0.25
 
 
 class Experiment(Tabular):
-    """Made by `Federation.submit` and `Federation.experiment`."""
+    """Made by `Federation.submit`, `Federation.experiment` and `Federation.experiments`."""
 
-    def __init__(self, connection: Connection, id_or_name: str) -> None:
-        self._connection, self.id = connection, str(id_or_name)
-        found = self._ask("Get")
-        self.id, self.name, self.rounds, self.seed = found.id, found.name, found.rounds, found.seed
-        self.sites = list(found.sites)
+    def __init__(self, connection: Connection, found: pb.Experiment) -> None:
+        self._connection, self.id, self.name, self.user, self.seed = (
+            connection,
+            found.id,
+            found.name,
+            found.user,
+            found.seed,
+        )
+        self._learn(found)
 
-    def _ask(self, method: str, wait: float = 0, patience: float | None = None) -> Any:
-        request = pb.ExperimentRequest(experiment=self.id, wait_seconds=wait)
+    def _learn(self, found: pb.Experiment) -> pb.Experiment:
+        """Takes what a resume may have changed."""
+        self.rounds, self.sites = found.rounds, list(found.sites)
+        return found
+
+    def _call(self, method: str, request: Any, patience: float | None = None) -> Any:
         patience = self._connection.patience if patience is None else patience
-        return self._connection.director.call(method, request, patience=patience, timeout=600)
+        reply = self._connection.director.call(method, request, patience=patience, timeout=600)
+        return self._learn(reply) if isinstance(reply, pb.Experiment) else reply
 
-    def _fetch(self, part: str, which: str = "") -> tuple[Any, memoryview]:
+    def _ask(self, method: str, wait: float = 0, patience: float | None = None, number: int = 0) -> pb.Experiment:
+        found: pb.Experiment = self._call(
+            method, pb.ExperimentRequest(experiment=self.id, wait_seconds=wait, round=number), patience
+        )
+        return found
+
+    def _fetch(self, part: str, which: str = "") -> tuple[pb.Fetched, list[memoryview]]:
         request = pb.FetchRequest(experiment=self.id, part=part, which=which)
-
-        def fetch(channel: Any) -> tuple[Any, memoryview]:
-            with closing(Replies(channel, EXPERIMENT_SERVICE, "Fetch", request)) as replies:
-                return read_value_and_bytes(replies)
-
-        return self._connection.director.using(fetch, self._connection.patience)
+        return fetch(self._connection.director, "Fetch", request, self._connection.patience)
 
     @property
     def status(self) -> str:
-        """pending, awaiting_approval, running, finished, failed or cancelled. The last three are final."""
+        """pending, awaiting_approval, running, finished, failed or cancelled. The last three hold until `resume`."""
         return str(self._ask("Get").status)
 
     @property
@@ -82,31 +94,50 @@ class Experiment(Tabular):
     @property
     def source(self) -> str:
         """The code that the sites review and run."""
-        return str(self._fetch("SOURCE")[0])
+        return self._fetch("SOURCE")[0].source
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """Rows with round, phase, site and the metrics. Where site is None, the mean over sites by examples."""
-        return [row for rows in self._fetch("METRICS")[0] for row in json.loads(rows)]
+        """Rows with round, phase, site and the metrics. Where site is None, the value over all sites."""
+        return [row for rows in self._fetch("METRICS")[0].metrics for row in json.loads(rows)]
 
     @property
     def log(self) -> str:
         """What happened, with the tasks' printed output from sites that let you stream."""
-        events = self._fetch("LOG")[0]
-        return "\n".join(f"{time.strftime('%F %T', time.localtime(at))} {text.rstrip()}" for at, text in events)
+        events = self._fetch("LOG")[0].events
+        return "\n".join(f"{time.strftime('%F %T', time.localtime(e.time))} {e.text.rstrip()}" for e in events)
+
+    @property
+    def progress(self) -> dict[str, str]:
+        """How far each site has got with its current task."""
+        return dict(sorted(self._ask("Get").progress.items()))
+
+    @property
+    def shared_with(self) -> list[str]:
+        return list(self._ask("Get").shared_with)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `fed.submit`, but for the functions, the weights and the name."""
+        fetched, [params] = self._fetch("SETTINGS")
+        plan = Plan.from_message(fetched.plan)
+        settings = {name: value for name, value in vars(plan).items() if name != "paths"}
+        datasets = {f"{task.name}_on": task.dataset for task in fetched.job.operations}
+        settings |= {name: datasets[name] for name in ("train_on", "validate_on") if name in datasets}
+        return settings | {"strategy": build_strategy(*plan.strategy), "params": unpack(params), "files": plan.paths}
 
     def weights(self, which: str | int = "last") -> Weights:
-        """ "last", "best" or a round's number. A PyTorch state dict if that is what was submitted."""
-        form, data = self._fetch("WEIGHTS", str(which))
-        return Form(*form).weights(data)
+        """The "last", the "best" or a round's, where 0 is the first. They come in the form submitted."""
+        fetched, [data] = self._fetch("WEIGHTS", str(which))
+        return Form.from_message(fetched.form).weights(data)
 
     def export(self, path: str | os.PathLike[str], which: str | int = "last") -> None:
         """Writes weights as a safetensors file."""
         if Path(path).suffix in (".pt", ".pth", ".npz", ".npy", ".pkl"):
             raise InvalidArgument(f"{path} would hold safetensors, not what its name says. End it in .safetensors.")
-        (tensors, _, metadata), data = self._fetch("WEIGHTS", str(which))
+        fetched, [data] = self._fetch("WEIGHTS", str(which))
         with replacing(Path(path)) as file:
-            file.writelines([Layout(tensors).safetensors_header(metadata), data])
+            file.writelines(Form.from_message(fetched.form).safetensors(data))
 
     def export_tensorboard(self, folder: str | os.PathLike[str]) -> None:
         """Writes the metrics as TensorBoard runs: one for the mean, and one for each site."""
@@ -117,75 +148,99 @@ class Experiment(Tabular):
         return reports.plot(self.metrics, names)
 
     def _results(self) -> dict[str, Any]:
-        return {site: unpack(self._fetch("RESULT", site)[1]) for site in self.sites}
+        return {site: unpack(result) for site, result in zip(self.sites, self._fetch("RESULTS")[1], strict=True)}
+
+    def resume(self, rounds: int | None = None, sites: Iterable[str] | str | None = None) -> Self:
+        """Goes on from the last round of an experiment that has finished, failed or been cancelled.
+
+        Args:
+            rounds: The new total, counting the rounds done. By default the old total.
+            sites: All that take part from here on. By default the same as before.
+        """
+        request = pb.ResumeRequest(experiment=self.id, id=secrets.token_hex(16))
+        if rounds is not None:
+            request.rounds = whole_number("rounds", rounds, 0, 10**8)
+        if sites is not None:
+            request.sites.extend(Shards(self._connection.sites()).select(sites))
+        self._call("Resume", request)
+        return self
+
+    def share(self, user: str) -> None:
+        """Lets another user read all of it, but for the text that sites showed to you alone."""
+        self._call("Share", pb.ShareRequest(experiment=self.id, user=_user_name(user), shared=True))
+
+    def unshare(self, user: str) -> None:
+        self._call("Share", pb.ShareRequest(experiment=self.id, user=_user_name(user), shared=False))
 
     def cancel(self) -> None:
         """The rounds done are kept. An experiment that has ended stays as it is."""
         self._ask("Cancel")
 
     def delete(self) -> None:
-        """Removes an experiment that has ended, with its weights and metrics."""
+        """Removes an experiment that has ended, with its weights, its metrics and the sites' states."""
         self._ask("Delete")
 
     def wait(self, timeout: float | None = None, *, progress: bool = True) -> Self:
         """Shows progress until the experiment ends, through any restart of the director. Raises unless it finished."""
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        # A single round that ends soon, as in fed.run, shows nothing.
-        with tqdm(
-            total=self.rounds,
-            desc=self.name,
-            unit="round",
-            disable=not progress,
-            delay=2 * (self.rounds == 1),
-            miniters=0,
-            smoothing=0,
-        ) as bar:
-            while True:
-                try:
-                    found = self._ask("Get", max(0, min(_REFRESH_SECONDS, deadline - time.monotonic())), patience=0)
-                except Unavailable:
-                    news = "waiting for the director"
-                    time.sleep(_REFRESH_SECONDS)
-                else:
-                    news = _news(found)
-                    bar.set_postfix_str(news, refresh=False)
-                    bar.update(found.round - bar.n)
-                    if found.status in get_args(Outcome):
-                        break
-                bar.set_postfix_str(news, refresh=False)
-                bar.update(0)
-                if time.monotonic() >= deadline:
-                    raise Timeout(f'Experiment "{self.name}" has not ended after {timeout:g} seconds: {news}.')
+        found = follow(
+            self.name,
+            ask=lambda seconds: self._ask("Get", seconds, patience=0),
+            is_over=lambda found: found.status in get_args(Outcome),
+            rounds=self.rounds,
+            timeout=timeout,
+            shown=progress,
+        )
         for remark in found.remarks:
             print(printable(f"{self.name}: {remark}"), file=sys.stderr)
         if found.status != "finished":
-            how = f"failed. {found.error}" if found.error else "was cancelled."
-            raise ExperimentFailed(printable(f'Experiment "{self.name}" {how}', keep="\n"))
+            raise failure_of(found)
         return self
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Experiment) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     def _grid(self) -> Grid:
-        return summary([self._ask("Get")])
+        return _summary([self._ask("Get")])
 
 
-def _news(found: pb.Experiment) -> str:
-    if found.waiting_for:
-        return printable("waiting for " + ", ".join(f"{s} ({why})" for s, why in sorted(found.waiting_for.items())))
-    return printable(", ".join(f"{k} {v:.4g}" for k, v in sorted(found.metrics.items())[:6]) or found.status)
+class Experiments(Tabular, Sequence[Experiment]):
+    """Oldest first. It shows them as they were when it was made."""
+
+    def __init__(self, connection: Connection) -> None:
+        def read(channel: Any) -> list[pb.Experiment]:
+            with closing(Replies(channel, EXPERIMENT_SERVICE, "List", director_pb2.Empty())) as replies:
+                return list(replies)
+
+        self._found = connection.director.using(read, connection.patience)
+        self._experiments = [Experiment(connection, found) for found in self._found]
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._experiments[at]
+
+    def __len__(self) -> int:
+        return len(self._experiments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def _grid(self) -> Grid:
+        return _summary(self._found)
+
+
+def _user_name(user: object) -> str:
+    if not isinstance(user, str):
+        raise InvalidArgument(f'The user is {user!r:.100}; expected one name, such as "bob".')
+    return user
 
 
 def _latest(found: pb.Experiment) -> str:
     remark = f" ({found.remarks[0]})" if found.remarks else ""
-    return found.error.partition("\n")[0] or _news(found) + remark
+    return found.error.partition("\n")[0] or news(found) + remark
 
 
-def summary(experiments: list[pb.Experiment]) -> Grid:
+def _summary(experiments: list[pb.Experiment]) -> Grid:
     rows = [(e.name, e.user, e.status, f"{e.round}/{e.rounds}", _latest(e)) for e in experiments]
     return Grid(("name", "user", "status", "rounds", "latest"), rows)
-
-
-def list_experiments(connection: Connection) -> list[pb.Experiment]:
-    def fetch(channel: Any) -> list[pb.Experiment]:
-        with closing(Replies(channel, EXPERIMENT_SERVICE, "List", director_pb2.Empty())) as replies:
-            return list(replies)
-
-    return connection.director.using(fetch, connection.patience)

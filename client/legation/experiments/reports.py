@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from legation_shared.errors import Conflict, NotFound, choices
-from legation_shared.experiments.job import ROW_KEYS
+from legation_shared.experiments.metrics import ROW_KEYS, as_number
 from legation_shared.extras import needing
 
 Series = dict[str, dict[str | None, list[tuple[int, float]]]]
@@ -18,7 +18,7 @@ def _series(rows: list[dict[str, Any]]) -> Series:
     series: Series = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for name in [name for name in row if name not in (*ROW_KEYS, "num_examples")]:
-            series[f"{row['phase']}/{name}"][row["site"]].append((row["round"], row[name]))
+            series[f"{row['phase']}/{name}"][row["site"]].append((row["round"], as_number(row[name])))
     return series
 
 

@@ -1,8 +1,9 @@
 """One dataset at one site, read over gRPC."""
 
+import asyncio
 import queue
-import socket
 from collections import deque
+from collections.abc import AsyncGenerator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -15,16 +16,16 @@ from legation.remote.connection import Connection
 from legation.remote.replies import Replies
 from legation_protos.v1 import data_pb2 as pb
 from legation_shared.data.survey import Survey
-from legation_shared.encoding import decode
-from legation_shared.errors import InvalidArgument, LegationError, Unavailable
+from legation_shared.encoding import Buffer
+from legation_shared.errors import InvalidArgument, Unavailable
 from legation_shared.identity.home import Home
 from legation_shared.order.indices import Indices
 from legation_shared.processes import finalizer
-from legation_shared.streams.sites import Link, decode_part, encode_error, encode_part
-from legation_shared.streams.socket_link import SocketLink
+from legation_shared.retrying import persist
+from legation_shared.streams.sites import Link, decode_part, encode_part
+from legation_shared.streams.socket_link import Requests, SocketLink, serve_link
 from legation_shared.streams.source import Block
 from legation_shared.wire import framing, rpc
-from legation_shared.wire.director_client import persist
 from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
 
 _OPENING_PATIENCE = 2  # seconds: enough for envoys to find a director that has just restarted
@@ -76,33 +77,29 @@ class RemoteEndpoint:
         return _GrpcLink(self, self.connection or _connection_for(self.home))
 
 
-def _serve_child(child: socket.socket) -> None:
-    """The other end of a forked child's `SocketLink`."""
-    with child, suppress(OSError):
-        try:
-            with closing(RemoteEndpoint.from_handle(*decode(framing.receive(child))).connect()) as link:
-                while True:
-                    indices, seed = decode(framing.receive(child))
-                    link.request(indices, seed)
-                    left = len(indices)
-                    while left:
-                        part = link.receive()
-                        framing.send(child, encode_part(part))
-                        left -= part.length
-        except LegationError as error:
-            framing.send(child, encode_error(error))
+async def _answer_child(handle: Any, requests: Requests) -> AsyncGenerator[list[Buffer], None]:
+    """Each forked child has a thread and an event loop of its own, so this may block."""
+    with closing(RemoteEndpoint.from_handle(*handle).connect()) as link:
+        async for indices, seed in requests:
+            link.request(indices, seed)
+            left = len(indices)
+            while left:
+                part = link.receive()
+                yield encode_part(part)
+                left -= part.length
 
 
-forking.serve_children(_serve_child)
+forking.serve_children(lambda child: asyncio.run(serve_link(child, _answer_child)))
 
 
 class _Call:
     """One `Read` call. Dropping it ends the call at both ends."""
 
     def __init__(self, channel: Any) -> None:
-        self.channel, self.joiner = channel, framing.Joiner()
+        self.channel = channel
         self.requests: queue.SimpleQueue[pb.ReadRequest | None] = queue.SimpleQueue()
         self.replies = Replies(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
+        self.incoming = framing.Incoming(self.replies)
         self._end_requests = finalizer(self, self.requests.put, None)
         forking.guard(self)
 
@@ -156,14 +153,13 @@ class _GrpcLink:
     def _next_part(self) -> Block:
         call = self._call or self._start()
         try:
-            for message in call.replies:
-                if (value := call.joiner.add(message)) is not None:
-                    return decode_part(value)
-            raise Unavailable(f'Site "{self._endpoint.site}" ended the stream.')
+            return decode_part(call.incoming.frame())
         except BaseException as error:
             self.close()
             if isinstance(error, grpc.RpcError):
                 raise self._connection.failure(self._endpoint.site, call.channel, error) from None
+            if isinstance(error, ConnectionError):
+                raise Unavailable(f'Site "{self._endpoint.site}" ended the stream.') from None
             raise
 
     def close(self) -> None:

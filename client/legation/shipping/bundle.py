@@ -2,9 +2,11 @@
 
 import ast
 import builtins
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -22,7 +24,8 @@ from legation.shipping.literals import literal
 from legation.shipping.modules import find_module, imported_by, is_own, own_files
 from legation.shipping.rebuilding import check_rebuilt
 from legation_shared.errors import SourceError
-from legation_shared.experiments.job import MAIN_MODULE, Phase
+from legation_shared.experiments.imports import sure_imports
+from legation_shared.experiments.job import MAIN_MODULE
 
 _ABSENT: Any = object()
 
@@ -37,13 +40,15 @@ class _Statement:
     uses: list[str] = field(default_factory=list)
 
 
-def bundle(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], dict[Phase, str]]:
+def bundle(functions: dict[str, Callable[..., Any]]) -> tuple[dict[str, str], dict[str, str]]:
     """The source files by path, and the name of each function in the main one."""
     module, names = _Module(), {}
-    for phase, function in functions.items():
+    for operation, function in functions.items():
         name = getattr(unwrapped(function), "__name__", "")
-        names[phase] = name if name.isidentifier() and name not in module.values else f"{phase}_function"
-        module.bind(names[phase], function, getattr(unwrapped(function), "__globals__", {}), "the experiment")
+        inner = function.func if isinstance(function, partial) else function
+        namespace = getattr(unwrapped(inner), "__globals__", {})
+        names[operation] = name if name.isidentifier() and name not in module.values else f"{operation}_function"
+        module.bind(names[operation], function, namespace, "the experiment")
     text = module.text().replace("\r\n", "\n")
     try:
         compile(text, MAIN_MODULE, "exec", dont_inherit=True)
@@ -52,6 +57,12 @@ def bundle(functions: dict[Phase, Callable[..., Any]]) -> tuple[dict[str, str], 
     files = {f"{MAIN_MODULE}.py": text, **own_files(list(imported_by(parsed(text), "")))}
     check_rebuilt(files, module.values)
     return files, names
+
+
+def needed_packages(files: dict[str, str]) -> set[str]:
+    """The top-level packages that the source is sure to import, and does not bring along."""
+    imported = {name.partition(".")[0] for text in files.values() for name in sure_imports(parsed(text))}
+    return imported - {path.partition("/")[0].removesuffix(".py") for path in files}
 
 
 class _Module:
@@ -104,6 +115,8 @@ class _Module:
 
         def other(item: Any) -> str:
             own_name = getattr(item, "__name__", None)
+            if own_name == "<lambda>":
+                own_name = f"{name}_{len(statement.after)}"
             if item is value or not isinstance(own_name, str) or not own_name.isidentifier():
                 raise _cannot_travel(name, item, user)
             if home := _home_of(item):
@@ -113,6 +126,8 @@ class _Module:
             return own_name
 
         statement.text = f"{name} = {literal(value, need, other)}"
+        if isinstance(value, logging.Logger):
+            statement.text += f"\n{name}.setLevel({value.getEffectiveLevel()})"
 
     def _define(self, name: str, value: Any, inner: Any, namespace: Namespace, user: str) -> None:
         found = define_class(inner, namespace) if isinstance(inner, type) else define_function(inner)

@@ -1,1 +1,1 @@
-"""Rounds, strategies and their store."""
+"""Programs that ask sites and combine their answers, the driver that runs them, and their store."""

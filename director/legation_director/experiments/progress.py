@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from legation_director.experiments.rounds import Row, rows_that_count
+from legation_director.experiments.rows import Pooled, Row, metric_names, rows_that_count, undefined_metrics
 from legation_shared.errors import InvalidArgument, choices
-from legation_shared.experiments.job import ROW_KEYS
+from legation_shared.experiments.job import digest_of
+from legation_shared.experiments.metrics import as_number
 from legation_shared.experiments.plan import Plan
 
 Counts = dict[str, dict[str, int]]
@@ -42,49 +43,79 @@ class Progress:
     """By metric and site, the rounds in which it was NaN."""
     revocations: int = 0
     """The user's count of revoked keys at submit. A higher one means that the name has been revoked since."""
+    evaluated: bool = False
+    """Whether the first weights have been validated, for rounds=0."""
+    patience_from: int = 0
+    """Rounds up to this one do not count against `patience`."""
+    cohort: str = ""
+    """A digest of the sites, and of every change to them."""
+    examples: dict[str, float] = field(default_factory=dict)
+    """For SCAFFOLD, those of each site that has trained since the sites last changed."""
+    results: list[int] = field(default_factory=list)
+    """The size of each site's result in the last call."""
+    resumed: str = ""
+    """The id of the last request to resume."""
+    resumable: bool = True
+    """False if it ended in version 1, which then deleted what it needs to go on."""
 
     def to_json(self) -> str:
         return json.dumps(vars(self))
 
-    def after(self, plan: Plan, rows: list[Row]) -> "Progress":
+    def after(self, plan: Plan, rows: list[Row], pooled: Pooled = ()) -> "Progress":
         """The progress once the round with these metrics is done."""
-        number = self.round + 1
-        means = {name: row[name] for row in rows if row["site"] is None for name in _metric_names(row)}
-        answered = [(row["phase"], row["site"]) for row in rows if row["site"]]
-        phases = [row["phase"] for row in rows if row["site"] is None]
-        asked = [
-            (phase, site) for phase in phases for site in (plan.sampled(number) if phase == "train" else plan.sites)
-        ]
-        moved = replace(
-            self,
-            round=number,
-            metrics=means,
-            answered=_raised(self.answered, answered),
-            missed=_raised(self.missed, sorted(set(asked) - set(answered))),
-            undefined=_raised(self.undefined, sorted(set(undefined_metrics(rows)))),
-        )
-        return moved._with_best(plan, rows) if plan.best else moved
+        moved = replace(self, round=self.round + 1)._counted(plan, rows, pooled)
+        return moved._with_best(plan, rows, pooled) if plan.best else moved
 
-    def scored_on(self, plan: Plan, rows: list[Row]) -> "Progress":
+    def after_evaluating(self, plan: Plan, rows: list[Row], pooled: Pooled = ()) -> "Progress":
+        return replace(self, evaluated=True)._counted(plan, rows, pooled)
+
+    def with_sites(self, sites: list[str]) -> "Progress":
+        """For other sites from here on. Their scores cannot be compared with the earlier ones."""
+        cohort = digest_of([self.cohort, self.round, sites])[:32]
+        return replace(self, cohort=cohort, examples={}, best_value=None, patience_from=self.round)
+
+    def has_heard(self, site: str) -> bool:
+        """Whether the site has trained or validated in any round."""
+        return any(site in by_site for by_site in self.answered.values())
+
+    def is_out_of_patience(self, plan: Plan) -> bool:
+        return bool(plan.patience and self.round - max(self.best_round, self.patience_from) >= plan.patience)
+
+    def _counted(self, plan: Plan, rows: list[Row], pooled: Pooled) -> "Progress":
+        overall = [row for row in rows if row["site"] is None]
+        answered = [(row["phase"], row["site"]) for row in rows if row["site"]]
+        asked: set[tuple[str, str]] = set()
+        for row in overall:
+            sites = plan.sampled(self.round) if row["phase"] == "train" else plan.sites
+            asked.update((row["phase"], site) for site in sites)
+        return replace(
+            self,
+            metrics={name: as_number(row[name]) for row in overall for name in metric_names(row)},
+            answered=_raised(self.answered, answered),
+            missed=_raised(self.missed, sorted(asked - set(answered))),
+            undefined=_raised(self.undefined, sorted(set(undefined_metrics(rows, pooled)))),
+        )
+
+    def scored_on(self, plan: Plan, rows: list[Row], pooled: Pooled = ()) -> "Progress":
         """Takes the phase and the sites of the best score from these rows."""
         name = plan.best[0] if plan.best else ""
         validated = any(row["phase"] == "validate" and name in row for row in rows)
         phase = "validate" if validated else self.best_phase or "train"
-        counted = rows_that_count([row for row in rows if row["phase"] == phase], name)
+        counted = rows_that_count([row for row in rows if row["phase"] == phase], name, pooled)
         return replace(self, best_phase=phase, best_sites=[row["site"] for row in counted], compared=self.round)
 
-    def _with_best(self, plan: Plan, rows: list[Row]) -> "Progress":
+    def _with_best(self, plan: Plan, rows: list[Row], pooled: Pooled) -> "Progress":
         """Only scores of one phase and the same sites are compared. A score over more sites starts afresh."""
         assert plan.best
         name, direction = plan.best
         if self.round == 1:
             _check_metric_exists(name, rows)
-        scored = self.scored_on(plan, rows)
+        scored = self.scored_on(plan, rows, pooled)
         if scored.best_phase != self.best_phase:
             afresh = replace(self, best_phase=scored.best_phase, best_round=0, best_value=None, best_sites=[])
-            return afresh._with_best(plan, rows)
-        means = next(row for row in rows if (row["phase"], row["site"]) == (scored.best_phase, None))
-        value = means.get(name, math.nan)
+            return afresh._with_best(plan, rows, pooled)
+        overall = next(row for row in rows if (row["phase"], row["site"]) == (scored.best_phase, None))
+        value = as_number(overall.get(name, math.nan))
         if math.isnan(value):
             return self
         if self.best_value is None or len(scored.best_sites) > len(self.best_sites):
@@ -103,7 +134,7 @@ class Progress:
         """What a reader of the results must know: every way in which they cover less than was asked for."""
         found = []
         for phase, missed in self.missed.items():
-            answered = self.answered[phase]
+            answered = self.answered.get(phase, {})
             shares = [
                 f"{site} in {answered.get(site, 0)} of {answered.get(site, 0) + missed.get(site, 0)}"
                 for site in sorted(answered | missed, key=lambda site: (-missed.get(site, 0), site))
@@ -129,22 +160,11 @@ class Progress:
             )
 
 
-def undefined_metrics(rows: list[Row]) -> Iterator[tuple[str, str]]:
-    """Each metric that is NaN at a site with examples, with that site."""
-    for row in rows:
-        if row["site"] and row["num_examples"]:
-            yield from ((name, row["site"]) for name in _metric_names(row) if math.isnan(row[name]))
-
-
-def _metric_names(row: Row) -> list[str]:
-    return [name for name in row if name not in (*ROW_KEYS, "num_examples")]
-
-
 def _check_metric_exists(name: str, rows: list[Row]) -> None:
     """Catches a misspelt name in round 1, unless validate has returned nothing yet."""
-    known = {known for row in rows for known in _metric_names(row)}
+    known = {known for row in rows for known in metric_names(row)}
     validated = [row for row in rows if row["phase"] == "validate"]
-    if name not in known and (not validated or any(map(_metric_names, validated))):
+    if name not in known and (not validated or any(map(metric_names, validated))):
         raise InvalidArgument(f'best names the metric "{name}", which no site returned. {choices(name, sorted(known))}')
 
 

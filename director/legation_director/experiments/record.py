@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from legation_director.experiments.exchange import Failure
 from legation_director.experiments.progress import Progress
-from legation_director.experiments.rounds import Failure
 from legation_shared.checksums import Checksum
 from legation_shared.encoding import decode
-from legation_shared.experiments.blobs import Blob, StoredBlob
+from legation_shared.experiments.blobs import Blob, JoinedBlob, StoredBlob
+from legation_shared.experiments.forms import Form
 from legation_shared.experiments.job import Job, Outcome
-from legation_shared.experiments.parsing import parse_job
 from legation_shared.experiments.plan import Plan
-from legation_shared.experiments.weights import Form, Layout
 
 JOB_FILE = "job"
+FIRST_WEIGHTS = "first-weights.safetensors"
 
 
 def weights_file(number: int) -> str:
@@ -25,6 +25,16 @@ def weights_file(number: int) -> str:
 def slots_file(number: int) -> str:
     """Holds the server optimiser's state after that round."""
     return f"slots-{number}"
+
+
+def results_file(number: int) -> str:
+    """Holds the sites' results of that call, end to end."""
+    return f"results-{number}"
+
+
+def controls_file(number: int) -> str:
+    """Holds SCAFFOLD's control variate while it is sent. It is never committed."""
+    return f"controls-{number}"
 
 
 @dataclass
@@ -39,29 +49,39 @@ class Record:
     failure: Failure | None = None
     files: dict[str, Checksum] = field(default_factory=dict)
     """Those that are committed, by name."""
-
-    def result_file(self, site: str) -> str:
-        return f"result-{self.plan.sites.index(site)}"
+    shares: dict[str, int] = field(default_factory=dict)
+    """The users who may read it, each with their count of revoked keys at the time."""
 
     def open(self, name: str, size: int | None = None) -> Blob:
         """A committed file, or its last `size` bytes."""
         return StoredBlob.open(self.folder / name, self.files.get(name), size)
 
     def job(self) -> Job:
-        return parse_job(decode(b"".join(self.open(JOB_FILE).chunks())))
+        return Job.from_stored(decode(b"".join(self.open(JOB_FILE).chunks())))
 
     @cached_property
     def form(self) -> Form:
         """Kept, as the job with its params may be large."""
         return self.job().form
 
+    def has_weights(self, number: int) -> bool:
+        return self.progress.keeps(self.plan, number) or (number == 0 and FIRST_WEIGHTS in self.files)
+
     def weights(self, number: int) -> Blob:
-        return self.open(weights_file(number), Layout(self.form.tensors).size)
+        name = FIRST_WEIGHTS if number == 0 and FIRST_WEIGHTS in self.files else weights_file(number)
+        return self.open(name, self.form.layout.size)
+
+    def results(self) -> tuple[list[int], Blob]:
+        """Those of the last call: the size of each site's, and their bytes."""
+        if self.progress.results:
+            return self.progress.results, self.open(results_file(self.progress.round))
+        parts = [self.open(f"result-{at}") for at in range(len(self.plan.sites))]  # as version 1 has them
+        return [part.size for part in parts], JoinedBlob(parts)
 
     def sweep(self) -> None:
         """Deletes the checkpoints that a crash left behind: those no longer kept, and those not yet committed."""
         for path in self.folder.glob("*"):
-            found = re.fullmatch(r"weights-(\d+)\.safetensors|slots-(\d+)", path.name)
+            found = re.fullmatch(r"weights-(\d+)\.safetensors|(?:slots|results|controls)-(\d+)", path.name)
             if not found or path.name in self.files:
                 continue
             number = int(found[1] or found[2])
@@ -71,4 +91,4 @@ class Record:
     def _is_needed(self, name: str, number: int) -> bool:
         if name == weights_file(number):
             return self.progress.keeps(self.plan, number)
-        return number == self.progress.round and not self.outcome
+        return number == self.progress.round and name != controls_file(number)

@@ -1,34 +1,26 @@
 """The director's side of one site's `Work` call. The site's worker lives as long as the call."""
 
 import asyncio
-import math
-from collections.abc import AsyncGenerator
-from dataclasses import replace
-from typing import Any
+from collections.abc import AsyncGenerator, Iterable
 
-from legation_director.experiments.rounds import Failure
-from legation_director.experiments.runner import Runner, Stage
+from legation_director.experiments.driver import Driver
+from legation_director.experiments.exchange import Answer, Ask, Failure
+from legation_director.experiments.stage import Stage, Standing
+from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.data.fingerprints import mismatch
 from legation_shared.errors import Damaged, InvalidArgument, Unavailable
 from legation_shared.experiments.aggregation import check_values
-from legation_shared.experiments.blobs import Blob, offload
-from legation_shared.experiments.job import (
-    MAX_METRIC_NAME,
-    MAX_METRICS,
-    MAX_RESULT_BYTES,
-    MAX_TEXT,
-    ROW_KEYS,
-    Phase,
-    Reply,
-    Task,
-)
-from legation_shared.experiments.parsing import check_id, parse
+from legation_shared.experiments.blobs import Blob, JoinedBlob, offload
+from legation_shared.experiments.job import MAX_TEXT, check_id
+from legation_shared.experiments.metrics import check_examples, check_metrics
+from legation_shared.experiments.weights import Layout
 from legation_shared.wire.flow import Inflow, outflow
 from legation_shared.wire.server import OpenCall
 
 MAX_DEATHS = 5  # in a row
+LEAST_START_SECONDS = 15  # however short the round_timeout, a worker has this long to import its code
 
-_DATA_REFUSALS = {
+DATA_REFUSALS = {
     "data": "Its data has changed since round 1. Submit again from exp.weights().",
     "home": (
         "It has a new home, without the key that its data was fingerprinted with and without any site.state, so the "
@@ -42,153 +34,189 @@ _DATA_REFUSALS = {
 
 
 class Session:
-    def __init__(self, runner: Runner, site: str, inflow: Inflow, call: OpenCall) -> None:
-        self._runner, self._site, self._inflow, self._call = runner, site, inflow, call
+    def __init__(self, driver: Driver, site: str, inflow: Inflow, call: OpenCall) -> None:
+        self._driver, self._site, self._inflow, self._call = driver, site, inflow, call
         self._stage: Stage | None = None  # while the site is at work on it
+        self._is_ready = False
         self._ended = False
 
     def end(self) -> None:
         """Also stops the task in hand, at the site."""
         if not self._ended:
             self._ended = True
-            self._runner.standing.pop(self._site, None)
             if self._stage and self._stage.tally.awaits(self._site):
                 self._note_drop(self._stage)
-            self._runner.notify()
+            self._driver.stand(self._site, None)
             self._call.end(Unavailable("This task is no longer wanted."))
 
     def _note_drop(self, stage: Stage) -> None:
         stage.drops[self._site] += 1
-        self._runner.note(
-            f'Site "{self._site}", round {stage.round}, {stage.phase}: its connection was lost, or its approval '
-            f"withdrawn ({stage.drops[self._site]} time(s) in this round). The task will be repeated."
+        self._driver.note(
+            f"{self._where()}: its connection was lost, or its approval withdrawn ({stage.drops[self._site]} time(s) "
+            "in this round). The task will be repeated."
         )
 
     async def converse(self) -> AsyncGenerator[bytes, None]:
-        runner, site = self._runner, self._site
-        proposal = await offload(len(runner.job.params), lambda: runner.proposal)
-        async for message in outflow(proposal.fields()):
-            yield message
-        watching = asyncio.ensure_future(self._drop_late_work())
+        """Yields what is sent to the site."""
+        driver, job = self._driver, self._driver.job
+        watching = asyncio.ensure_future(self._drop_unwanted_work())
         try:
-            reply = await self._reply()
-            if reply.kind == "approved":
-                self._stand(reply)
-                async for message in outflow(vars(runner.job)):
-                    yield message
-                reply = await self._reply()
-            if reply.kind == "ready":
-                reply = self._with_data_checked(reply)
-            if reply.kind != "ready":
-                self._trouble(reply)
+            if self._site in driver.failed_to_start:
+                await self._next_task()
+            proposal = await offload(len(job.params), lambda: driver.proposal)
+            for message in outflow(proposal.to_message(), [proposal.job.params]):
+                yield message
+            if not await self._expect("approved"):
                 return
-            self._stand(reply)
-            last_validated = None
+            for message in outflow(job.to_message(), [job.params]):
+                yield message
+            if not await self._until_ready():
+                return
+            validated = None
             while True:
-                while not ((stage := runner.stage) and stage.phase and stage.tally.awaits(site)):
-                    await runner.stages.next()
-                site_has_weights = stage.phase == "train" and last_validated == stage.round - 1
-                last_validated = stage.round if stage.phase == "validate" else None
-                state, keep = runner.states.get(site, ""), runner.needed_states(site)
-                task = Task(stage.phase, stage.round, stage.weights.size, site_has_weights, state, keep)
-                self._stage = stage
-                async for message in outflow(vars(task), None if site_has_weights else stage.weights.pieces()):
+                self._stage = stage = await self._next_task()
+                for message in self._task(stage.ask, validated):
                     yield message
-                if not await self._hear(stage, stage.phase):
+                if not await self._take_answer(stage):
                     return
+                if stage.ask.operation != "rank":
+                    validated = stage.ask.round if stage.ask.operation == "validate" else None
+                del stage
         except InvalidArgument as error:
-            self._trouble(Reply("failed", text=str(error)))
+            self._fail(pb.Failure(text=str(error)))
         except ConnectionError:
             pass
         except (OSError, Damaged) as error:
-            runner.abandon(error)
+            driver.abandon(error)
         finally:
             watching.cancel()
 
-    def _with_data_checked(self, ready: Reply) -> Reply:
-        """The reply, or a failure if the site's data is not known to be that of round 1."""
-        began_with = self._runner.data.get(self._site, ready.text)
-        if cause := mismatch(began_with, ready.text):
-            return Reply("failed", text=_DATA_REFUSALS[cause])
-        self._runner.data[self._site] = ready.text
-        return ready
+    async def _next_task(self) -> Stage:
+        while not ((stage := self._driver.stage) and stage.is_task and stage.tally.awaits(self._site)):
+            await self._driver.stages.next()
+        return stage
 
-    async def _drop_late_work(self) -> None:
-        while not self._stage or self._stage.tally.awaits(self._site):
-            await self._runner.stages.next()
+    def _task(self, ask: Ask, validated: int | None) -> Iterable[bytes]:
+        """A worker keeps the weights that it `validated`, so the next round need not send them again."""
+        task = self._driver.task_for(ask, self._site)
+        task.reuse = ask.operation == "train" and validated == ask.round - 1
+        return outflow(task, JoinedBlob(ask.common[1:] if task.reuse else ask.common).chunks())
+
+    async def _drop_unwanted_work(self) -> None:
+        while not self._driver.has_ended and (not self._stage or self._stage.tally.awaits(self._site)):
+            await self._driver.stages.next()
         self.end()
 
-    def _stand(self, reply: Reply) -> None:
-        self._runner.standing[self._site] = reply
-        self._runner.notify()
-
-    async def _reply(self) -> Reply:
-        """The site's next answer. Until then, what it says of its waiting is passed on."""
-        while (reply := await self._message()).kind in ("awaiting", "stalled"):
-            if reply.kind == "stalled":
-                self._runner.note(f'Site "{self._site}" ' + (f"waits: {reply.text}." if reply.text else "goes on."))
-            self._stand(reply if reply.text else Reply("approved"))
-        return reply
-
-    async def _message(self) -> Reply:
-        reply = parse(Reply, await self._inflow.value())
-        texts: dict[str, Any] = {key: _storable(getattr(reply, key))[:MAX_TEXT] for key in ("text", "private")}
-        reply = replace(reply, metrics={_storable(name): value for name, value in reply.metrics.items()}, **texts)
-        if reply.output:
-            self._runner.note(f'Site "{self._site}" printed:', _storable(reply.output)[-MAX_TEXT:])
-        return reply
-
-    async def _hear(self, stage: Stage, phase: Phase) -> bool:
-        """Whether the worker can take another task."""
-        reply = await self._reply()
-        if reply.kind != "done":
-            self._trouble(reply)
+    async def _until_ready(self) -> bool:
+        """Whether the site has become ready, with the data that it had in round 1."""
+        driver, site = self._driver, self._site
+        timeout = driver.record.plan.round_timeout
+        seconds = timeout and max(timeout, LEAST_START_SECONDS)
+        driver.stand(site, Standing("busy"))
+        try:
+            reply = await self._expect("ready", seconds)
+        except TimeoutError:
+            self._fail(pb.Failure(text=f"Its worker was not ready after {seconds:g} seconds. Raise round_timeout."))
             return False
-        content = await self._content(reply, phase, stage.weights)
-        self._stage = None
-        self._runner.accept(stage, self._site, reply, content)
+        if reply is None:
+            return False
+        if cause := mismatch(driver.data.get(site, reply.ready), reply.ready):
+            self._fail(pb.Failure(text=DATA_REFUSALS[cause], final=True))
+            return False
+        driver.data[site], self._is_ready = reply.ready, True
+        driver.failed_to_start.discard(site)
+        driver.stand(site, Standing("ready"))
         return True
 
-    async def _content(self, reply: Reply, phase: Phase, weights: Blob) -> Blob:
-        _check_metrics(reply.metrics, phase)
-        if reply.state:
-            check_id(reply.state)
-        expected = weights.size if phase == "train" else 0
-        if not (0 < reply.size <= MAX_RESULT_BYTES if phase == "run" else reply.size == expected):
-            limit = f"at most {MAX_RESULT_BYTES:,}" if phase == "run" else f"{expected:,}"
-            raise InvalidArgument(f"It returned {reply.size:,} bytes; expected {limit}.")
-        content = self._runner.spool(reply.size)
-        async for piece in self._inflow.pieces(reply.size):
-            content.append(piece)
-        if phase == "train":
-            await offload(reply.size, lambda: check_values(self._runner.layout, content, weights))
-        return content
+    async def _expect(self, wanted: str, seconds: float | None = None) -> pb.Reply | None:
+        """The site's next reply, or None if it has failed. What it says of its waiting is passed on.
 
-    def _trouble(self, reply: Reply) -> None:
-        runner, site, stage, self._stage = self._runner, self._site, self._stage, None
-        when = "before round 1" if not runner.record.progress.round else "on starting again"
-        where = f'Site "{site}", ' + (f"round {stage.round}, {stage.phase}" if stage else when)
-        text = reply.text
-        if reply.kind == "died":
-            runner.deaths[site] = runner.deaths.get(site, 0) + 1
-            if runner.deaths[site] < MAX_DEATHS:
-                runner.note(f"{where}: the worker ended with {text}. Starting another.")
-                return
-            text = f"the worker died {runner.deaths[site]} times in a row, last with {text}."
-        runner.refuse(stage, site, Failure(f"{where}: {text}", reply.private))
+        `seconds` holds only while the site has given no reason to wait.
+        """
+        has_reason = False
+        while True:
+            async with asyncio.timeout(None if has_reason else seconds):
+                reply = await self._inflow.message(pb.Reply)
+            if reply.output:
+                self._driver.note(f'Site "{self._site}" printed:', reply.output[-MAX_TEXT:])
+            kind = reply.WhichOneof("kind")
+            if kind == wanted:
+                return reply
+            if kind == "failure":
+                self._fail(reply.failure)
+                return None
+            if kind == "died":
+                self._count_death(reply.died[:MAX_TEXT])
+                return None
+            if kind not in ("awaiting", "stalled", "progress"):
+                raise InvalidArgument(f"It replied with {kind}; expected {wanted}.")
+            text = getattr(reply, kind)[:200]
+            has_reason = bool(text)
+            self._pass_on(kind, text)
 
+    def _pass_on(self, kind: str, text: str) -> None:
+        if kind == "stalled":
+            self._driver.note(f'Site "{self._site}" ' + (f"waits: {text}." if text else "goes on."))
+        if kind == "awaiting":
+            standing = Standing("awaiting", text)
+        elif kind == "stalled" and text:
+            standing = Standing("stalled", text)
+        else:
+            standing = Standing("ready" if self._is_ready else "busy", text)
+        self._driver.stand(self._site, standing)
 
-def _storable(text: str) -> str:
-    """Without lone surrogates, as from a file name that is not UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
+    async def _take_answer(self, stage: Stage) -> bool:
+        """Whether the worker can take another task."""
+        reply = await self._expect("answer")
+        if reply is None:
+            return False
+        ask, answer = stage.ask, reply.answer
+        check_metrics(answer.metrics)
+        check_examples(ask.operation, answer.examples)
+        if answer.state:
+            check_id(answer.state)
+        if len(answer.sizes) != len(ask.answer):
+            raise InvalidArgument(f"It returned {len(answer.sizes)} part(s); expected {len(ask.answer)}.")
+        parts = [await self._part(ask, at, size) for at, size in enumerate(answer.sizes)]
+        self._stage = None
+        self._driver.standing[self._site] = Standing("ready")
+        self._driver.accept(stage, self._site, Answer(parts, answer.examples, answer.metrics), answer.state)
+        return True
 
+    async def _part(self, ask: Ask, at: int, size: int) -> Blob:
+        expected = ask.answer[at]
+        sizes = range(expected.size, expected.size + 1) if isinstance(expected, Layout) else expected
+        if size not in sizes:
+            raise InvalidArgument(f"It returned {size:,} bytes; expected {'at most ' * (len(sizes) > 1)}{sizes[-1]:,}.")
+        part = self._driver.spool(size)
+        async for piece in self._inflow.pieces(size):
+            part.append(piece)
+        if isinstance(expected, Layout):
+            await offload(size, lambda: check_values(expected, part, ask.common[at]))
+        return part
 
-def _check_metrics(metrics: dict[str, float], phase: Phase) -> None:
-    if len(metrics) > MAX_METRICS or any(len(name) > MAX_METRIC_NAME or name in ROW_KEYS for name in metrics):
-        raise InvalidArgument(
-            f"It returned {len(metrics)} metric(s); expected at most {MAX_METRICS}, with names of up to "
-            f"{MAX_METRIC_NAME} characters, other than {', '.join(ROW_KEYS)}."
+    def _where(self) -> str:
+        if self._stage:
+            return f'Site "{self._site}", round {self._stage.ask.round}, {self._stage.ask.operation}'
+        return f'Site "{self._site}", ' + (
+            "on starting again" if self._driver.record.progress.round else "before round 1"
         )
-    count = metrics.get("num_examples", math.nan)
-    if phase != "run" and not (0 < count < 1e18 or (count == 0 and phase == "validate")):
-        raise InvalidArgument(f"It has no examples (num_examples is {count:g}). Leave the site out with sites=[...].")
+
+    def _count_death(self, cause: str) -> None:
+        deaths = self._driver.deaths[self._site] = self._driver.deaths.get(self._site, 0) + 1
+        if deaths >= MAX_DEATHS:
+            self._fail(pb.Failure(text=f"the worker died {deaths} times in a row, last with {cause}."))
+            return
+        self._driver.note(f"{self._where()}: the worker ended with {cause}. Starting another.")
+        self._stage = None
+
+    def _fail(self, failure: pb.Failure) -> None:
+        told = Failure(f"{self._where()}: {failure.text[:MAX_TEXT]}", failure.private[:MAX_TEXT])
+        is_stale = self._stage is not None and self._stage is not self._driver.stage
+        self._stage = None
+        if not self._is_ready:
+            self._driver.failed_to_start.add(self._site)
+        if is_stale:
+            self._driver.note(told.text, told.private)
+        else:
+            self._driver.refuse(self._site, told, failure.final)

@@ -17,14 +17,15 @@ from pathlib import Path
 from typing import Any
 
 from legation_director.database import second_connection
+from legation_director.experiments.exchange import Failure
 from legation_director.experiments.progress import Progress
-from legation_director.experiments.record import JOB_FILE, Record, slots_file, weights_file
-from legation_director.experiments.rounds import Failure, Row
+from legation_director.experiments.record import JOB_FILE, Record, results_file, slots_file, weights_file
+from legation_director.experiments.rows import Row
 from legation_shared.checksums import Checksum
 from legation_shared.encoding import encode
 from legation_shared.errors import Conflict
-from legation_shared.experiments.job import Job, Outcome
-from legation_shared.experiments.parsing import ID_PATTERN, parse
+from legation_shared.experiments.job import ID_PATTERN, Job, Outcome
+from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.plan import Plan
 from legation_shared.files import private_folder, replacing, sync_folder
 
@@ -32,6 +33,7 @@ log = logging.getLogger("legation")
 
 MAX_EVENTS = 1000  # kept for each experiment
 _RESERVE_BYTES = 1 << 20
+_OWNED_TABLES = ("metrics", "events", "files", "shares", "attachments")
 
 Statement = tuple[str, Iterable[Any]]
 Files = dict[str, Checksum]
@@ -41,6 +43,7 @@ class Store:
     """Reads on the event loop. Writes on a thread of its own, as each waits for the disk."""
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.home = folder
         self._folder, self._reader = private_folder(folder / "experiments"), database
         self._thread = ThreadPoolExecutor(1, "legation-store")
         self._writer = self._thread.submit(second_connection, folder).result()
@@ -72,6 +75,9 @@ class Store:
         for key, name, *checksum in self._reader.execute("SELECT experiment, name, size, crc FROM files"):
             if key in records:
                 records[key].files[name] = Checksum(*checksum)
+        for key, user, revocations in self._reader.execute("SELECT experiment, user, revocations FROM shares"):
+            if key in records:
+                records[key].shares[user] = revocations
         for path in self._folder.glob(f"{ID_PATTERN}.arriving"):
             if path.stem in records:
                 path.rename(records[path.stem].folder)
@@ -84,7 +90,7 @@ class Store:
 
     def draft(self, key: str, job: Job, plan: Plan) -> Record:
         """A record with an empty folder, which `add` commits."""
-        if self.ended([key]) or (self._folder / key).exists() or (self._folder / f"{key}.deleted").exists():
+        if self.deleted([key]) or (self._folder / key).exists() or (self._folder / f"{key}.deleted").exists():
             raise Conflict("This experiment's id has been used before. Submit it again.")
         return Record(key, job.name, job.user, plan, private_folder(self._folder / f"{key}.arriving"), Progress())
 
@@ -101,12 +107,14 @@ class Store:
             self._finish_deletions()
             self._renew_reserve()
             with replacing(record.folder / JOB_FILE) as file:
-                file.writelines(buffers := encode(vars(job)))
+                file.writelines(buffers := encode(job.stored()))
             record.files[JOB_FILE] = Checksum.of(buffers)
             sync_folder(self._folder)
             values = record.id, record.name, record.user, json.dumps(vars(record.plan)), record.progress.to_json()
             insert = "INSERT INTO experiments VALUES (?, ?, ?, ?, ?, NULL, NULL)", values
-            self._transact(insert, *_naming(record, record.files))
+            hashes = {attachment.sha256 for attachment in job.attachments}
+            attached = [("INSERT INTO attachments VALUES (?, ?)", [record.id, sha256]) for sha256 in hashes]
+            self._transact(insert, *_naming(record, record.files), *attached)
 
         try:
             await self._on_thread(add)
@@ -127,14 +135,14 @@ class Store:
         before = record.progress
         older = {progress.round - record.plan.keep_rounds, before.best_round}
         stale = [weights_file(number) for number in older if not progress.keeps(record.plan, number)]
-        stale = [name for name in (*stale, slots_file(before.round)) if name in record.files]
-        await self._on_thread(
-            self._transact,
-            ("UPDATE experiments SET progress = ? WHERE id = ?", [progress.to_json(), record.id]),
-            ("INSERT INTO metrics VALUES (?, ?, ?)", [record.id, progress.round, json.dumps(rows)]),
-            *_naming(record, saved),
-            *_forgetting(record, stale),
-        )
+        stale = [
+            name for name in (*stale, slots_file(before.round), results_file(before.round)) if name in record.files
+        ]
+        statements: list[Statement] = [*_naming(record, saved), *_forgetting(record, stale)]
+        statements.append(("UPDATE experiments SET progress = ? WHERE id = ?", [progress.to_json(), record.id]))
+        if rows:
+            statements.append(("INSERT INTO metrics VALUES (?, ?, ?)", [record.id, progress.round, json.dumps(rows)]))
+        await self._on_thread(self._transact, *statements)
         record.progress = progress
         record.files.update(saved)
         for name in stale:
@@ -143,19 +151,26 @@ class Store:
 
     async def end(self, record: Record, outcome: Outcome, failure: Failure | None) -> None:
         """Stores the outcome. If that fails, it holds only until a restart, and every file is kept."""
-        slots = slots_file(record.progress.round)
         values = outcome, failure and json.dumps([failure.text, failure.private]), record.id
-        statements = [
-            ("UPDATE experiments SET outcome = ?, failure = ? WHERE id = ?", values),
-            ("INSERT INTO ended VALUES (?)", [record.id]),
-            *_forgetting(record, [slots]),
-        ]
+        update = "UPDATE experiments SET outcome = ?, failure = ? WHERE id = ?", values
         try:
-            await self._on_thread(self._transact_with_reserve, *statements)
+            await self._on_thread(self._transact_with_reserve, update)
         finally:
             record.outcome, record.failure = outcome, failure
-        record.files.pop(slots, None)
         self._in_background(record.sweep)
+
+    async def reopen(self, record: Record, plan: Plan, progress: Progress) -> None:
+        """Takes back the outcome, so that the experiment goes on under that plan."""
+        update = "UPDATE experiments SET plan = ?, progress = ?, outcome = NULL, failure = NULL WHERE id = ?"
+        await self._on_thread(self._renew_reserve)
+        await self._on_thread(self._transact, (update, [json.dumps(vars(plan)), progress.to_json(), record.id]))
+        record.plan, record.progress = plan, progress
+        record.outcome, record.failure = None, None
+
+    async def set_shares(self, record: Record, shares: dict[str, int]) -> None:
+        inserts = [("INSERT INTO shares VALUES (?, ?, ?)", [record.id, *share]) for share in shares.items()]
+        await self._on_thread(self._transact, ("DELETE FROM shares WHERE experiment = ?", [record.id]), *inserts)
+        record.shares = shares
 
     def _transact_with_reserve(self, *statements: Statement) -> None:
         try:
@@ -214,16 +229,21 @@ class Store:
                 _delete(list(folder.iterdir()))
                 self._transact(
                     ("DELETE FROM experiments WHERE id = ?", key),
-                    *((f"DELETE FROM {table} WHERE experiment = ?", key) for table in ("metrics", "events", "files")),
-                    ("INSERT OR IGNORE INTO ended VALUES (?)", key),
+                    *((f"DELETE FROM {table} WHERE experiment = ?", key) for table in _OWNED_TABLES),
+                    ("INSERT OR IGNORE INTO deleted VALUES (?)", key),
                 )
                 folder.rmdir()
             except (sqlite3.Error, OSError) as error:
                 log.warning("The rest of the deleted experiment %s will be removed later: %s", folder.stem, error)
 
-    def ended(self, keys: Iterable[str]) -> list[str]:
-        """Those of the ids whose experiments are known to have ended for good."""
-        return [key for key in keys if self._reader.execute("SELECT 1 FROM ended WHERE id = ?", [key]).fetchall()]
+    def deleted(self, keys: Iterable[str]) -> list[str]:
+        """Those of the ids whose experiments are known to have been deleted."""
+        return [key for key in keys if self._reader.execute("SELECT 1 FROM deleted WHERE id = ?", [key]).fetchall()]
+
+    def attached(self, user: str) -> set[str]:
+        """The hashes of the files that a user's experiments deliver."""
+        query = "SELECT sha256 FROM attachments JOIN experiments ON experiment = id WHERE user = ?"
+        return {sha256 for (sha256,) in self._reader.execute(query, [user])}
 
     def metrics(self, record: Record) -> list[str]:
         """For each round, its rows as JSON."""

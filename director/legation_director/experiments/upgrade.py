@@ -16,7 +16,6 @@ from legation_shared.experiments.aggregation import slots_size
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.plan import Plan
 from legation_shared.experiments.strategies import build_strategy
-from legation_shared.experiments.weights import Layout
 
 
 def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
@@ -32,9 +31,10 @@ def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
         for file, checksum in record.files.items():
             database.execute("INSERT INTO files VALUES (?, ?, ?, ?)", [key, file, *checksum])
         completed = replace(_completed(database, record), revocations=revoked.get(user, 0))
+        if outcome and completed.round:  # its slots and its sites' states were deleted then
+            had_state = any(completed.states.values()) or build_strategy(*record.plan.strategy).slots
+            completed = replace(completed, resumable=not had_state)
         database.execute("UPDATE experiments SET progress = ? WHERE id = ?", [completed.to_json(), key])
-        if outcome:
-            database.execute("INSERT INTO ended VALUES (?)", [key])
 
 
 def _repeat_revocations(database: sqlite3.Connection, audit: Audit) -> None:
@@ -48,7 +48,7 @@ def _repeat_revocations(database: sqlite3.Connection, audit: Audit) -> None:
 def _add_checksums(record: Record) -> None:
     """Takes the files as they are, unless their sizes show that they are damaged."""
     record.files[JOB_FILE] = Checksum.of_file(record.folder / JOB_FILE)
-    layout, progress = Layout(record.form.tensors), record.progress
+    layout, progress = record.form.layout, record.progress
     kept = [number for number in range(progress.round + 1) if progress.keeps(record.plan, number)]
     sizes = {weights_file(number): len(layout.safetensors_header()) + layout.size for number in kept}
     if not record.outcome:

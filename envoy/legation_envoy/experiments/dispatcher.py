@@ -2,22 +2,27 @@
 
 import asyncio
 import logging
-import shutil
+from contextlib import suppress
 from typing import Any
 
 import grpc
 
-from legation_envoy.experiments.assignment import Assignment, SiteResources
+from legation_envoy.experiments.assignment import Assignment
+from legation_envoy.experiments.holdings import Holdings
+from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.policy.approvals import Approvals
 from legation_envoy.policy.requests import Requests
 from legation_protos.v1.director_pb2 import Briefing
 from legation_protos.v1.experiments_pb2 import ExperimentIds
-from legation_shared.errors import LegationError, NotFound
-from legation_shared.experiments.parsing import ID_PATTERN, check_id
+from legation_shared.errors import LegationError, Unavailable
+from legation_shared.experiments.job import check_id
+from legation_shared.retrying import keep_trying
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 
 log = logging.getLogger("legation")
+
+_PAUSE_SECONDS = 0.05
 
 
 class Dispatcher:
@@ -35,12 +40,13 @@ class Dispatcher:
                 self._tasks[key, channel] = asyncio.create_task(self._persevere(key, channel))
         Requests(self._resources.folder).keep_only(ids)
         revocations = dict(briefing.revocations)
-        if (ids, revocations, channel) != self._tidied_for:
-            self._tidied_for = ids, revocations, channel
+        news = ids, revocations, briefing.deletions, channel
+        if news != self._tidied_for:
+            self._tidied_for = news
             self._tidying = asyncio.create_task(self._tidy(ids, revocations, channel, self._tidying))
 
     async def _tidy(self, under_way: set[str], revocations: dict[str, int], channel: Any, earlier: Any) -> None:
-        """Removes revoked users' approvals, and the states of experiments that the director knows to have ended.
+        """Removes revoked users' approvals, old files, and the states of experiments that the director has deleted.
 
         One that it merely does not list may come back, as after a restore from a backup.
         """
@@ -50,14 +56,15 @@ class Dispatcher:
         try:
             if revocations:
                 await asyncio.to_thread(Approvals(folder).end_revoked, revocations)
-            if held := {path.name for path in folder.glob(f"states/{ID_PATTERN}")} - under_way:
-                ended = await rpc.start_call(channel, EXPERIMENT_SERVICE, "Ended", ExperimentIds(ids=held))
-                for key in held.intersection(ended.ids):
-                    await asyncio.to_thread(shutil.rmtree, folder / "states" / key)
+            await self._resources.deliveries.tidy()
+            holdings = Holdings(folder)
+            if held := holdings.ids() - under_way:
+                deleted = await rpc.start_call(channel, EXPERIMENT_SERVICE, "Deleted", ExperimentIds(ids=held))
+                await asyncio.to_thread(holdings.drop_states, held.intersection(deleted.ids))
         except (grpc.RpcError, grpc.aio.UsageError, asyncio.CancelledError):
             pass  # the link has closed, and the next one tries again
         except (OSError, LegationError) as error:
-            log.error("Tidying up after ended experiments and revoked users failed: %s", error)
+            log.error("Tidying up after deleted experiments and revoked users failed: %s", error)
 
     def _keep_only(self, wanted: set[tuple[str, Any]]) -> list["asyncio.Task[None]"]:
         dropped = [self._tasks.pop(key) for key in self._tasks.keys() - wanted]
@@ -69,19 +76,21 @@ class Dispatcher:
         await asyncio.gather(*self._keep_only(set()), return_exceptions=True)
 
     async def _persevere(self, key: str, channel: Any) -> None:
-        while True:
-            try:
-                call, pause = rpc.start_call(channel, EXPERIMENT_SERVICE, "Work"), 0.05
-            except grpc.aio.UsageError:
-                return  # the channel has closed; the next briefing brings another
-            try:
-                await Assignment(key, call, self._resources).run()
-            except grpc.RpcError as error:
-                if isinstance(rpc.translate(error, "The director"), NotFound):
-                    return
-                pause = 0.5
-            except (ConnectionError, asyncio.InvalidStateError):
-                pass
-            finally:
-                call.cancel()
-            await asyncio.sleep(pause)
+        """Goes on even if the director says no, as the experiment may be resumed before the next briefing."""
+        with suppress(grpc.aio.UsageError):  # the channel has closed; the next briefing brings another
+            while True:
+                await keep_trying(lambda: self._take_part(key, channel))
+                await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _take_part(self, key: str, channel: Any) -> None:
+        call = rpc.start_call(channel, EXPERIMENT_SERVICE, "Work")
+        try:
+            await Assignment(key, call, channel, self._resources).run()
+        except grpc.RpcError as error:
+            raise Unavailable(str(error)) from None
+        except (ConnectionError, asyncio.InvalidStateError):
+            pass
+        finally:
+            call.cancel()
+        if await call.code() == grpc.StatusCode.NOT_FOUND:
+            raise Unavailable("The director has no part for this site.")

@@ -2,14 +2,13 @@
 
 import ast
 import importlib
-import importlib.util
 import platform
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 from legation_shared.errors import SourceError
+from legation_shared.experiments.imports import require_packages, sure_imports
 from legation_shared.experiments.job import MAIN_MODULE
 from legation_shared.order.determinism import begin_task
 from legation_shared.order.generators import seed_globals
@@ -27,7 +26,7 @@ def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
     needed: set[str] = set()
     for name, text in files.items():
         try:
-            needed.update(_sure_imports(ast.parse(text, name)))
+            needed.update(sure_imports(ast.parse(text, name)))
         except SyntaxError as error:
             raise SourceError(
                 f"Python {platform.python_version()} here cannot read {name}, line {error.lineno}: {error.msg}. "
@@ -35,11 +34,7 @@ def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
             ) from None
     sys.path.insert(0, str(folder))
     packages = {name.partition(".")[0] for name in needed}
-    if missing := sorted(name for name in packages if name not in sys.modules and not importlib.util.find_spec(name)):
-        raise SourceError(
-            f"These packages are not installed: {', '.join(missing)}. Legation installs nothing; ask the site's "
-            "operator to, or do without them."
-        )
+    require_packages(packages)
     # What only a function imports is imported now too, so that a worker's first round is like any other.
     if "torch" in packages:
         importlib.import_module("torch")
@@ -50,14 +45,3 @@ def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
         if {(path := name.replace(".", "/")) + ".py", f"{path}/__init__.py"} & files.keys():
             importlib.import_module(name)
     return module
-
-
-def _sure_imports(node: ast.AST) -> Iterator[str]:
-    """The names imported, but for those under `try` or `if`, which the code may do without."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and not node.level and node.module:
-        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
-    elif not isinstance(node, ast.Try | ast.If | ast.expr):
-        for child in ast.iter_child_nodes(node):
-            yield from _sure_imports(child)

@@ -2,9 +2,14 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from legation_envoy.experiments.controls import Correction
 from legation_shared.data.survey import Survey
+from legation_shared.errors import InvalidArgument, NotFound, choices
+from legation_shared.experiments.forms import safetensors_of
+from legation_shared.identity.principal import check_name
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.sites import SitesSource, decode_reply
 from legation_shared.streams.socket_link import SocketLink
@@ -26,16 +31,20 @@ class Site:
 
     Attributes:
         name: The site's name.
-        round: From 1.
+        round: From 1. It is 0 when rounds=0 validates the first weights. In `fed.open`, it counts the calls.
+        rounds: The experiment's total.
         seed: Follows from the experiment's seed, the site and the round. Below 2**32.
         device: "cpu", or "cuda:N" from the site's `cuda_devices`.
         state: Arrays, tensors and plain values that stay at the site from one task to the next.
     """
 
-    def __init__(self, name: str, device: str, data_socket: str) -> None:
-        self.name, self.device, self.round, self.seed = name, device, 0, 0
+    def __init__(self, name: str, device: str, folder: Path) -> None:
+        self.name, self.device = name, device
+        self.round = self.rounds = self.seed = 0
         self.state: dict[Any, Any] = {}
-        self._socket, self._default = data_socket, ""
+        self._socket, self._files, self._default = str(folder / "data"), folder / "files", ""
+        self._saved: dict[str, bytes] = {}
+        self._correction: Correction | None = None
         self._sources: dict[str, SitesSource] = {}
 
     @property
@@ -45,6 +54,29 @@ class Site:
 
     def dataset(self, name: str) -> Dataset:
         return Dataset._over(self._source(name))
+
+    def path(self, name: str) -> Path:
+        """The file or folder that `files=` delivered under that name. It is for reading only."""
+        known = sorted(path.name for path in self._files.glob("*"))
+        if name not in known:
+            raise NotFound(f"The experiment delivers no file {name!r}. {choices(str(name), known)}")
+        return self._files / name
+
+    def save(self, name: str, weights: Any) -> None:
+        """Keeps weights for the site's operator, in place of any saved under that name. They never leave the site."""
+        if check_name("saved model", name).lower() == "combined":
+            raise InvalidArgument('The name "combined" is that of the combined weights in an export. Choose another.')
+        self._saved[name] = b"".join(
+            safetensors_of(weights.state_dict() if hasattr(weights, "state_dict") else weights)
+        )
+
+    def correct(self, model: Any, lr: float) -> None:
+        """Applies SCAFFOLD's correction, in place, to an `nn.Module` or a dict of weights.
+
+        Call it after each step of SGD, with that step's learning rate. Under another strategy it does nothing.
+        """
+        if self._correction:
+            self._correction.apply(model, lr)
 
     def _source(self, name: str) -> SitesSource:
         if name not in self._sources:

@@ -10,7 +10,7 @@ from pathlib import Path
 from legation_shared.checksums import checked_content, write_checked
 from legation_shared.encoding import PREFIX
 from legation_shared.errors import Damaged
-from legation_shared.experiments.parsing import ID_PATTERN, check_id
+from legation_shared.experiments.job import ID_PATTERN, check_id
 
 
 class States:

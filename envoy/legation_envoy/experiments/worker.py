@@ -7,19 +7,19 @@ import os
 import pwd
 import site
 import socket
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, aclosing, closing, suppress
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, aclosing, suppress
 from dataclasses import asdict
 from typing import Any
 
 from legation_envoy.children import Child
 from legation_envoy.loading.catalogue import Catalogue
-from legation_envoy.serving.gathering import Gatherer, Request
-from legation_shared.encoding import encode
-from legation_shared.errors import ConfigError, LegationError
+from legation_envoy.serving.gathering import Gatherer
+from legation_shared.encoding import Buffer, encode
+from legation_shared.errors import ConfigError
 from legation_shared.experiments.job import MAX_TEXT
 from legation_shared.scratch import Scratch
-from legation_shared.streams.sites import encode_error
+from legation_shared.streams.socket_link import Requests, serve_link
 from legation_shared.wire.flow import Inflow, socket_messages, socket_send
 from legation_shared.wire.framing import widen
 
@@ -55,10 +55,11 @@ def _environment(folder: str) -> dict[str, str]:
 class Worker:
     def __init__(self, label: str, scratch: Scratch, account: dict[str, Any]) -> None:
         self._label, self._output = label, ""
+        self.samples_read = 0
         self._logged = 0  # characters, since the last reply
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with ExitStack() as stack:
-            folder = str(stack.enter_context(closing(scratch)).path)
+            folder = str(scratch.path)
             self._listener = stack.enter_context(socket.create_server(f"{folder}/data", family=socket.AF_UNIX))
             self._printed, writing = os.pipe()
             stack.callback(os.close, self._printed)
@@ -102,36 +103,30 @@ class Worker:
     async def exit_cause(self) -> str:
         return await asyncio.to_thread(self._child.stop, 1)
 
+    async def offer(self, buffers: list[Buffer]) -> None:
+        """Sends to the worker. One that has died is noticed when its reply is due."""
+        with suppress(OSError):
+            await socket_send(self.socket, buffers)
+
     async def serve_data(self, catalogue: Catalogue, gatherer: Gatherer) -> None:
+        async def answer(opening: tuple[str, str | None], requests: Requests) -> AsyncGenerator[list[Buffer], None]:
+            """Without a fingerprint, the worker asks for the dataset's survey."""
+            name, fingerprint = opening
+            if fingerprint is None:
+                yield encode([asdict(await catalogue.find(name))])
+                return
+            wanted = ((name, fingerprint, indices, seed) async for indices, seed in requests)
+            async with aclosing(gatherer.answer(wanted, _LOCAL_PART_BYTES)) as parts:
+                async for rows in parts:
+                    self.samples_read += rows.length
+                    yield rows.buffers
+
         async with asyncio.TaskGroup() as readers:
             while True:
                 connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
-                readers.create_task(_serve_reader(widen(connection), catalogue, gatherer))
+                readers.create_task(serve_link(widen(connection), answer))
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._printed)
         self._child.stop()
         self._cleanup.close()
-
-
-async def _serve_reader(connection: socket.socket, catalogue: Catalogue, gatherer: Gatherer) -> None:
-    """The other end is a `SocketLink`. Without a fingerprint, it asks for the dataset's survey."""
-    inflow = Inflow(socket_messages(connection))
-
-    async def requests(name: str, fingerprint: str) -> AsyncIterator[Request]:
-        with suppress(ConnectionError):
-            while True:
-                indices, seed = await inflow.value()
-                yield name, fingerprint, indices, seed
-
-    with connection, suppress(OSError):
-        try:
-            name, fingerprint = await inflow.value()
-            if fingerprint is None:
-                await socket_send(connection, encode([asdict(await catalogue.find(name))]))
-                return
-            async with aclosing(gatherer.answer(requests(name, fingerprint), _LOCAL_PART_BYTES)) as parts:
-                async for part in parts:
-                    await socket_send(connection, part.buffers)
-        except LegationError as error:
-            await socket_send(connection, encode_error(error))

@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.checksums import checked_content, write_checked
-from legation_shared.encoding import decode, encode
+from legation_shared.encoding import decode
 from legation_shared.errors import Damaged, InvalidArgument
-from legation_shared.experiments.parsing import ID_PATTERN, parse_job
+from legation_shared.experiments.job import ID_PATTERN, Job
 from legation_shared.experiments.proposals import Proposal
+from legation_shared.wire.framing import Incoming, framed, unframed
 
 
 class Requests:
@@ -16,7 +18,7 @@ class Requests:
         self._folder = folder / "requests"
 
     def add(self, experiment: str, proposal: Proposal) -> None:
-        write_checked(self._folder / experiment, encode(proposal.fields()))
+        write_checked(self._folder / experiment, [framed(proposal.to_message()), proposal.job.params])
 
     def keep_only(self, experiments: Collection[str]) -> None:
         """Removes the others. The director sends a proposal again whenever it is needed."""
@@ -36,5 +38,9 @@ class Requests:
 
 def _parse(path: Path, data: bytes) -> Proposal:
     if int.from_bytes(data[:8], "little") == len(data):  # version 1 is a whole job, which begins with its size
-        return Proposal.of(parse_job(decode(data)), revocations=0)
-    return Proposal.parse(decode(checked_content(path, data)))
+        job = Job.from_stored(decode(data))
+        job.check()
+        return Proposal.of(job, 0, list(job.functions))
+    content = Incoming(iter([checked_content(path, data)]))
+    message = unframed(pb.Proposal, content.frame())
+    return Proposal.from_message(message, bytes(content.read(message.job.params_size)))

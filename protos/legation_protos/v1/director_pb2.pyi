@@ -122,7 +122,7 @@ class RetireRequest(_message.Message):
     def __init__(self, site: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
-    __slots__ = ("withdrawn_keys", "experiments", "tunnels", "revocations")
+    __slots__ = ("withdrawn_keys", "experiments", "tunnels", "revocations", "deletions")
     class RevocationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -134,8 +134,10 @@ class Briefing(_message.Message):
     EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
     TUNNELS_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    DELETIONS_FIELD_NUMBER: _ClassVar[int]
     withdrawn_keys: _containers.RepeatedScalarFieldContainer[str]
     experiments: _containers.RepeatedScalarFieldContainer[str]
     tunnels: _containers.RepeatedScalarFieldContainer[str]
     revocations: _containers.ScalarMap[str, int]
-    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ..., revocations: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    deletions: int
+    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ..., revocations: _Optional[_Mapping[str, int]] = ..., deletions: _Optional[int] = ...) -> None: ...

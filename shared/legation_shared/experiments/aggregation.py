@@ -64,7 +64,7 @@ def aggregate(
             after[0].append(raw_bytes(_combine_integers(rule, vectors, shares)))
             continue
         values = rule.combine(vectors, shares)
-        if strategy.slots and part.learned:
+        if strategy.takes_steps and part.learned:
             shape, size = (strategy.slots, len(values)), 8 * strategy.slots * len(values)
             held = np.frombuffer(slots.read(done, done + size)).reshape(shape) if slots else np.zeros(shape)
             values, kept = strategy.step(_read(model, part).astype(np.float64), values, held, first=slots is None)
@@ -101,3 +101,31 @@ def _gram(layout: Layout, updates: Sequence[Blob], model: Blob) -> Vector:
             changes[:, np.isinf(current)] = 0
             products += changes.clip(-LARGEST_CHANGE, LARGEST_CHANGE, out=changes) @ changes.T
     return products
+
+
+def sums_size(layout: Layout) -> int:
+    """The bytes of a float64 for each number."""
+    return 8 * sum((segment.stop - segment.start) // segment.dtype.itemsize for segment in layout.segments)
+
+
+def _with_sums(layout: Layout, sums: Blob | None) -> Iterator[tuple[Segment, Vector]]:
+    """Each slice, with its stretch of `sums`. None stands for zeros."""
+    done = 0
+    for part in _slices(layout):
+        size = 8 * (part.stop - part.start) // part.dtype.itemsize
+        yield part, np.frombuffer(sums.read(done, done + size)) if sums else np.zeros(size // 8)
+        done += size
+
+
+def add_to_sums(layout: Layout, sums: Blob | None, terms: Sequence[Blob], counts: Sequence[float], after: Blob) -> None:
+    """Fills `after` with `sums` plus each term times its count."""
+    for part, total in _with_sums(layout, sums):
+        for term, count in zip(terms, counts, strict=True):
+            total = total + np.multiply(_read(term, part), count, dtype=np.float64)
+        after.append(raw_bytes(total))
+
+
+def divide_sums(layout: Layout, sums: Blob | None, divisor: float, after: Blob) -> None:
+    """Fills `after`, in the layout's own dtypes."""
+    for part, total in _with_sums(layout, sums):
+        after.append(raw_bytes((total / divisor).astype(part.dtype)))

@@ -5,7 +5,7 @@ import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -39,10 +39,6 @@ class Blob:
         for start in range(0, self.size, length):
             yield self.read(start, min(start + length, self.size))
 
-    async def pieces(self) -> AsyncIterator[Buffer]:
-        for chunk in self.chunks():
-            yield chunk
-
     def verify(self) -> None:
         """Raises Damaged unless the bytes are those that were written."""
 
@@ -62,12 +58,29 @@ class MemoryBlob(Blob):
     def __init__(self, size: int) -> None:
         self.size, self.data, self._filled = size, blank(size), 0
 
+    @staticmethod
+    def of(data: Buffer) -> "MemoryBlob":
+        blob = MemoryBlob(len(data))
+        blob.append(data)
+        return blob
+
     def append(self, data: Buffer) -> None:
         start, self._filled = self._filled, self._filled + len(data)
         self.data[start : self._filled] = data
 
     def read(self, start: int, stop: int) -> Buffer:
         return self.data[start:stop]
+
+
+class JoinedBlob(Blob):
+    """Several, end to end. It is only ever read in order."""
+
+    def __init__(self, parts: Sequence[Blob]) -> None:
+        self._parts, self.size = parts, sum(part.size for part in parts)
+
+    def chunks(self, length: int = CHUNK_BYTES) -> Iterator[Buffer]:
+        for part in self._parts:
+            yield from part.chunks(length)
 
 
 class FileBlob(Blob):

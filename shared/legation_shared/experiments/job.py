@@ -1,93 +1,219 @@
-"""What passes between the director, an envoy and its worker.
-
-The envoy names an experiment and gets its `Proposal`. It answers "approved", gets the `Job`, and answers "ready".
-From there each `Task` gets one `Reply`. "awaiting" and "stalled" may come before any answer, and "failed" or
-"died" in its place. Each of these is one encoded value, followed by `size` bytes.
-"""
+"""An experiment as a site knows it, and its limits."""
 
 import hashlib
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
-from legation_shared.encoding import encode
+from legation_protos.v1 import exchange_pb2 as pb
+from legation_shared.encoding import decode, encode
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.forms import Form, Tie
+from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.tensors import Metadata
-from legation_shared.experiments.weights import Entry, Form
+from legation_shared.experiments.weights import Entry
+from legation_shared.identity.principal import check_name
 
 MAIN_MODULE = "legation_experiment"
 MAX_SOURCE_BYTES = 4 << 20
-MAX_JOB_BYTES = 512 << 20
+MAX_JOB_BYTES = 64 << 20  # without its params
+MAX_PARAMS_BYTES = 460 << 20
 MAX_RESULT_BYTES = 2 << 30
-MAX_METRICS = 256
-MAX_METRIC_NAME = 128
+MAX_ATTACHMENTS = 10_000
+MAX_ATTACHED_BYTES = 1 << 40
 MAX_TEXT = 64 << 10
-ROW_KEYS = ("round", "phase", "site")
+ID_PATTERN = "[0-9a-f]" * 32  # for glob
+_MAX_NAME = 256
+_MAX_PACKAGES = 1000
+_KINDS = ({"run"}, {"call"}, {"train"}, {"validate"}, {"train", "validate"})
 
-Phase = Literal["train", "validate", "run"]
 Outcome = Literal["finished", "failed", "cancelled"]
+
+
+class Attachment(NamedTuple):
+    """One of the files that `files=` delivers."""
+
+    name: str
+    path: str
+    """Within the folder of that name, or "" for a single file."""
+    size: int
+    sha256: str
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a site needs to know of an experiment."""
+    """Its fields, as `stored` gives them, are a stored format."""
 
     user: str
     name: str
     files: dict[str, str]
     """Source text by relative path."""
-    functions: dict[Phase, str]
-    """Their names in the main module."""
-    datasets: dict[Phase, str]
+    functions: dict[str, str]
+    """For each operation, its name in the main module. "call" is "run" with other params each time."""
+    datasets: dict[str, str]
     params: bytes
     seed: int
     deterministic: bool
     tensors: list[Entry]
     torch: bool
     metadata: Metadata = None
+    ties: list[Tie] = field(default_factory=list)
     origin: str = ""
     """Set by the director: a digest of the first weights, and of the settings that shape the later ones."""
     outline: str = ""
     """In a proposal, stands for params that are too large to hold before approval."""
+    attachments: list[Attachment] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
+    """Those that the source is sure to import."""
+    controls: bool = False
+    """Whether training also sends and returns SCAFFOLD's control variates."""
 
-    @property
+    @cached_property
     def form(self) -> Form:
-        return Form(self.tensors, self.torch, self.metadata)
+        return Form(self.tensors, self.torch, self.metadata, self.ties)
 
     def digest(self, any_params: bool = False) -> str:
         """What a site approves."""
-        parts = [sorted(part.items()) for part in (self.files, self.functions, self.datasets)]
-        covered = hashlib.sha256()
-        for buffer in encode([self.user, parts, None if any_params else self.outline or self.params]):
-            covered.update(buffer)
-        return covered.hexdigest()
+        parts: list[Any] = [sorted(part.items()) for part in (self.files, self.functions, self.datasets)]
+        if self.attachments:
+            parts.append(self.attachments)
+        return digest_of([self.user, parts, None if any_params else self.outline or self.params])
+
+    def required_datasets(self, operations: Collection[str]) -> dict[str, str]:
+        """By operation, those that a site must have. A call may do without any."""
+        return {name: self.datasets[name] for name in ("train", "validate") if name in operations}
+
+    def stored(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @staticmethod
+    def from_stored(fields: dict[str, Any]) -> "Job":
+        return parse(Job, fields)
+
+    def to_message(self) -> pb.Job:
+        """Without the params, which travel after it."""
+        return pb.Job(
+            user=self.user,
+            name=self.name,
+            sources=[pb.Job.Source(path=path, text=text) for path, text in self.files.items()],
+            operations=[
+                pb.Job.Operation(name=name, function=function, dataset=self.datasets[name])
+                for name, function in self.functions.items()
+            ],
+            params_size=len(self.params),
+            seed=self.seed,
+            deterministic=self.deterministic,
+            form=self.form.to_message(),
+            origin=self.origin,
+            outline=self.outline,
+            attachments=[pb.Job.Attachment(**attachment._asdict()) for attachment in self.attachments],
+            packages=self.packages,
+            controls=self.controls,
+        )
+
+    @staticmethod
+    def from_message(message: pb.Job, params: bytes) -> "Job":
+        """Also checks it, as it comes from another party."""
+        form = Form.from_message(message.form)
+        job = Job(
+            user=message.user,
+            name=message.name,
+            files={source.path: source.text for source in message.sources},
+            functions={operation.name: operation.function for operation in message.operations},
+            datasets={operation.name: operation.dataset for operation in message.operations},
+            params=params,
+            seed=message.seed,
+            deterministic=message.deterministic,
+            tensors=form.tensors,
+            torch=form.torch,
+            metadata=form.metadata,
+            ties=form.ties,
+            origin=message.origin,
+            outline=message.outline,
+            attachments=[Attachment(a.name, a.path, a.size, a.sha256) for a in message.attachments],
+            packages=list(message.packages),
+            controls=message.controls,
+        )
+        job.check()
+        return job
+
+    def check(self) -> None:
+        check_name("user", self.user)
+        check_name("experiment", self.name)
+        _check_source(self.files)
+        check_attachments(self.attachments)
+        if (self.params or not self.outline) and not isinstance(decode(self.params), dict):
+            raise InvalidArgument("The params are not a dict.")
+        if set(self.functions) not in _KINDS:
+            raise InvalidArgument(
+                f"The job has the operations {sorted(self.functions)!r:.200}; this release knows train and validate, "
+                "or run, or call."
+            )
+        if any(len(name) > _MAX_NAME for name in (*self.functions.values(), *self.datasets.values(), self.origin)):
+            raise InvalidArgument(f"The name of a function or dataset has over {_MAX_NAME} characters. Shorten it.")
+        if len(self.packages) > _MAX_PACKAGES or not all(re.fullmatch(r"\w{1,100}", name) for name in self.packages):
+            raise InvalidArgument(f"Expected the plain names of at most {_MAX_PACKAGES:,} packages.")
 
 
-@dataclass(frozen=True)
-class Task:
-    phase: Phase
-    round: int
-    size: int
-    """Of the weights."""
-    reuse: bool
-    """The weights are those of the last task, and do not follow."""
-    state: str
-    """The key of the `site.state` to start from, or "" for an empty one."""
-    keep: list[str]
-    """The keys that a restarted director might ask for."""
+def _check_source(files: dict[str, str]) -> None:
+    if (size := sum(len(path) + len(text) for path, text in files.items())) > MAX_SOURCE_BYTES:
+        raise InvalidArgument(
+            f"The source has {size:,} characters; the limit is {MAX_SOURCE_BYTES:,}. Have the sites install "
+            "large packages, and pass large values in params."
+        )
+    for path, text in files.items():
+        if "\r" in text:  # Python would start a new line there, where a reviewer sees none
+            raise InvalidArgument(f"{path!r:.100} holds a carriage return; expected line feeds only.")
+        if not re.fullmatch(r"(\w{1,100}/){0,16}\w{1,100}\.py", path):
+            raise InvalidArgument(f"{path!r:.100} is not the path of a module.")
 
 
-@dataclass(frozen=True)
-class Reply:
-    kind: Literal["awaiting", "stalled", "approved", "ready", "done", "failed", "died"]
-    size: int = 0
-    """Of the update or result."""
-    metrics: dict[str, float] = field(default_factory=dict)
-    state: str = ""
-    text: str = ""
-    """Holds no site data. With "awaiting" it is the digest, with "stalled" the cause or "" once that has passed,
-    and with "ready" the datasets' fingerprints."""
-    private: str = ""
-    """An exception's message. Like `output`, it leaves the site only for users in `access.stream`."""
-    output: str = ""
+def check_attachments(attachments: list[Attachment]) -> None:
+    size = sum(attachment.size for attachment in attachments)
+    if len(attachments) > MAX_ATTACHMENTS or size > MAX_ATTACHED_BYTES:
+        raise InvalidArgument(
+            f"files holds {len(attachments):,} files of {size:,} bytes; the limits are {MAX_ATTACHMENTS:,} and "
+            f"{MAX_ATTACHED_BYTES:,}. Deliver only what the task needs."
+        )
+    places: set[tuple[str, ...]] = set()
+    folders: set[tuple[str, ...]] = set()
+    for name, path, _, sha256 in attachments:
+        parts = check_name("file", name), *(path.split("/") if path else ())
+        if len(path) > 1000 or not path.isprintable() or {"", ".", ".."} & set(parts):
+            raise InvalidArgument(f'{path!r:.100} in "{name}" is not a plain path within a folder. Rename it.')
+        check_sha256(sha256)
+        places.add(parts)
+        folders.update(parts[:depth] for depth in range(1, len(parts)))
+    if len(places) < len(attachments) or places & folders:
+        raise InvalidArgument("files names one place twice.")
+
+
+def check_size(what: str, size: int, limit: int) -> int:
+    if size > limit:
+        raise InvalidArgument(f"{what} take {size:,} bytes; the limit is {limit:,}. Pass large things in files=.")
+    return size
+
+
+def check_id(text: str) -> str:
+    """Ids and state keys become file names."""
+    if not re.fullmatch(r"[0-9a-f]{32}", text):
+        raise InvalidArgument(f"{text!r:.100} is not an id of 32 hex digits.")
+    return text
+
+
+def check_sha256(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", text):
+        raise InvalidArgument(f"{text!r:.100} is not a SHA-256 in hex.")
+    return text
+
+
+def digest_of(value: Any) -> str:
+    digest = hashlib.sha256()
+    for buffer in encode(value):
+        digest.update(buffer)
+    return digest.hexdigest()
 
 
 def listing(files: dict[str, str]) -> str:

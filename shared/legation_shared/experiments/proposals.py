@@ -1,20 +1,18 @@
 """What a site holds of an experiment until its operator has approved it."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.job import MAX_SOURCE_BYTES, Job
-from legation_shared.experiments.parsing import parse, parse_job
+from legation_shared.experiments.job import Job, check_sha256, digest_of
 from legation_shared.experiments.tensors import unpack
 
 MAX_REVIEWED_PARAMS = 4 << 20  # bytes; larger params are outlined
-MAX_PROPOSAL_BYTES = 12 * MAX_SOURCE_BYTES + 2 * MAX_REVIEWED_PARAMS  # JSON may spend 12 bytes on a character
 _OUTLINED_CHARACTERS = 1 << 18
 _ARRAY_VALUES = 16  # larger arrays are shown by dtype and shape
 
@@ -27,30 +25,42 @@ class Proposal:
     """That of the whole job. The two differ only for large params."""
     revocations: int
     """How many keys had been revoked under the user's name. An approval holds only while that stays the same."""
+    operations: list[str]
+    """Those of the job that will be asked for."""
 
     @staticmethod
-    def of(job: Job, revocations: int) -> "Proposal":
-        shown = replace(job, tensors=[], metadata=None, outline="")
+    def of(job: Job, revocations: int, operations: list[str]) -> "Proposal":
+        shown = replace(job, tensors=[], metadata=None, ties=[], outline="")
         whole_digest = shown.digest()
         if len(job.params) > MAX_REVIEWED_PARAMS:
             shown = replace(shown, params=b"", outline=_outline(job.params))
-        return Proposal(shown, whole_digest, revocations)
+        return Proposal(shown, whole_digest, revocations, operations)
 
-    def fields(self) -> dict[str, Any]:
-        return vars(self) | {"job": vars(self.job)}
+    def to_message(self) -> pb.Proposal:
+        return pb.Proposal(
+            job=self.job.to_message(),
+            whole_digest=self.whole_digest,
+            revocations=self.revocations,
+            operations=self.operations,
+        )
 
     @staticmethod
-    def parse(fields: Any) -> "Proposal":
-        proposal = parse(Proposal, fields)
-        job = parse_job(vars(proposal.job))
-        if not re.fullmatch(r"[0-9a-f]{64}", proposal.whole_digest):
-            raise InvalidArgument("The proposal's digest is malformed.")
+    def from_message(message: pb.Proposal, params: bytes) -> "Proposal":
+        job = Job.from_message(message.job, params)
         if len(job.params) + len(job.outline) > MAX_REVIEWED_PARAMS or job.tensors:
             raise InvalidArgument("The proposal holds more than a review needs.")
-        return proposal
+        if not set(message.operations) <= job.functions.keys():
+            raise InvalidArgument("The proposal names an operation that its job lacks.")
+        return Proposal(job, check_sha256(message.whole_digest), message.revocations, list(message.operations))
+
+    def checksum(self) -> str:
+        """Covers all of it."""
+        return digest_of(vars(self) | {"job": self.job.stored()})
 
     def params_text(self) -> str:
         """Plain values in full, since code can act on any part of them. Large arrays by dtype and shape."""
+        if "call" in self.job.functions:
+            return "any that the user passes, in any number of calls"
         return self.job.outline or "".join(_words(unpack(self.job.params, torch=False)))
 
 

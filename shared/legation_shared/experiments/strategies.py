@@ -23,6 +23,11 @@ class Strategy:
     slots: ClassVar[int] = 0
     """How many numbers it remembers for each coordinate. They start at zero."""
 
+    @property
+    def takes_steps(self) -> bool:
+        """Whether it has a `step`."""
+        return self.slots > 0
+
     def check_sites(self, count: int) -> None:
         """Refuses a round of `count` sites if the rule could not do what it is for."""
 
@@ -50,7 +55,7 @@ class Strategy:
         return total
 
     def step(self, current: Vector, combined: Vector, slots: Vector, first: bool) -> tuple[Vector, Sequence[Vector]]:
-        """The next weights and slots. Called only for learned tensors, and only if there are slots."""
+        """The next weights and slots. Called only for learned tensors, and only if it `takes_steps`."""
         raise NotImplementedError
 
     def _require(self, name: str, low: float, high: float = math.inf, *, above: bool = False) -> None:
@@ -63,6 +68,26 @@ class Strategy:
 @dataclass(frozen=True)
 class FedAvg(Strategy):
     """The mean, weighted by examples (McMahan et al., 2017)."""
+
+
+@dataclass(frozen=True)
+class Scaffold(Strategy):
+    """FedAvg with control variates against drift (Karimireddy et al., 2020, option II), weighted by examples.
+
+    `train` must call `site.correct(model, lr)` after each step. `lr` here is the global step size.
+    """
+
+    lr: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._require("lr", 0, above=True)
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.lr != 1
+
+    def step(self, current: Vector, combined: Vector, slots: Vector, first: bool) -> tuple[Vector, Sequence[Vector]]:
+        return current + self.lr * (combined - current), []
 
 
 @dataclass(frozen=True)
@@ -260,7 +285,7 @@ class Krum(Strategy):
 
 _KINDS = {
     kind.__name__: kind
-    for kind in (FedAvg, FedAvgM, FedAdagrad, FedAdam, FedYogi, Median, TrimmedMean, GeometricMedian, Krum)
+    for kind in (FedAvg, FedAvgM, FedAdagrad, FedAdam, FedYogi, Median, TrimmedMean, GeometricMedian, Krum, Scaffold)
 }
 
 
@@ -268,7 +293,7 @@ def describe_strategy(strategy: Any) -> tuple[str, dict[str, float]]:
     if type(strategy) not in _KINDS.values():
         raise InvalidArgument(
             f"The strategy is {strategy!r}; expected one from legation.strategies, such as FedAvg(). The director "
-            "runs no code of yours: for another rule, call fed.run in a loop and aggregate in the notebook."
+            "runs no code of yours: for another rule, call fed.open in a loop and aggregate in the notebook."
         )
     return type(strategy).__name__, asdict(strategy)
 

@@ -13,7 +13,7 @@ import numpy as np
 from legation_shared.data.samples import to_array
 from legation_shared.encoding import Buffer, dtype_named, raw_bytes
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.tensors import Metadata, to_tensor, with_metadata
+from legation_shared.experiments.tensors import Metadata
 
 Weights = dict[str, Any]
 Entry = tuple[str, str, tuple[int, ...], bool]  # name, dtype, shape, and whether it is learned
@@ -27,17 +27,6 @@ _SAFETENSORS = {
     **{"bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
     **{"complex64": "F32", "complex128": "F64"},  # stored as pairs
 }
-
-
-class Form(NamedTuple):
-    """All that is needed to give weights back in the form submitted."""
-
-    tensors: list[Entry]
-    torch: bool
-    metadata: Metadata
-
-    def weights(self, data: Buffer) -> Weights:
-        return Layout(self.tensors).unflatten(data, self.torch, self.metadata)
 
 
 class Segment(NamedTuple):
@@ -84,12 +73,12 @@ class Layout:
 
     @staticmethod
     def of(weights: Any) -> "Layout":
-        arrays = _arrays(weights)
+        arrays = as_arrays(weights)
         return Layout([(name, a.dtype.name, a.shape, not _STATISTIC.search(name)) for name, a in arrays.items()])
 
     def flatten(self, weights: Any) -> Iterator[Buffer]:
         """Checks every tensor at once, then yields their bytes without copying."""
-        arrays = _arrays(weights)
+        arrays = as_arrays(weights)
         for name in sorted(arrays.keys() ^ self._places.keys()):
             problem = "is not in the model" if name in arrays else "is missing"
             raise InvalidArgument(f'The tensor "{name}" {problem}. Return exactly the names that were submitted.')
@@ -101,15 +90,10 @@ class Layout:
                 )
         return (raw_bytes(arrays[name]) for name in self._places)
 
-    def unflatten(self, data: Buffer, torch: bool, metadata: Metadata) -> Weights:
-        """The tensors are views of `data`, in the order submitted."""
-        weights = {}
-        for name, *_ in self.entries:
-            dtype, shape, start, _ = self._places[name]
-            weights[name] = np.ndarray(shape, dtype, data, start)
-        if torch:
-            weights = {name: to_tensor(array) for name, array in weights.items()}
-        return with_metadata(weights, metadata)
+    def unflatten(self, data: Buffer) -> Weights:
+        """The arrays are views of `data`, in the order submitted."""
+        places = ((name, self._places[name]) for name, *_ in self.entries)
+        return {name: np.ndarray(shape, dtype, data, start) for name, (dtype, shape, start, _) in places}
 
     def name_at(self, offset: int) -> str:
         return next(name for name, (_, _, _, stop) in self._places.items() if offset < stop)
@@ -131,7 +115,7 @@ class Layout:
         return struct.pack("<Q", len(text)) + text
 
 
-def _arrays(weights: Any) -> dict[str, Any]:
+def as_arrays(weights: Any) -> dict[str, Any]:
     if not isinstance(weights, Mapping) or not all(isinstance(name, str) for name in weights):
         raise InvalidArgument(
             f"The weights are a {type(weights).__name__}; expected a dict of names to arrays, or model.state_dict()."

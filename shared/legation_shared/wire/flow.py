@@ -1,15 +1,16 @@
-"""Values followed by bulk bytes, over any asynchronous stream of messages."""
+"""Frames followed by bulk bytes, over any asynchronous stream of messages."""
 
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterable
-from typing import Any
 
-from legation_shared.encoding import PREFIX, Buffer, decode, encode
-from legation_shared.wire.framing import announced_size, coalesced
+from google.protobuf.message import Message
+
+from legation_shared.encoding import Buffer
+from legation_shared.wire.framing import Frame, M, coalesced, framed, to_messages, unframed
 
 CHUNK_BYTES = 1 << 20
-SMALL_VALUE_BYTES = 4 << 20
+SMALL_FRAME_BYTES = 16 << 20
 
 
 class Inflow:
@@ -19,53 +20,57 @@ class Inflow:
         self._messages = messages
         self._rest: Buffer = b""
 
+    async def has_more(self) -> bool:
+        while not self._rest:
+            if (message := await anext(self._messages, None)) is None:
+                return False
+            self._rest = message
+        return True
+
+    async def _next(self) -> Buffer:
+        if not await self.has_more():
+            raise ConnectionError("the other end has closed")
+        piece, self._rest = self._rest, b""
+        return piece
+
+    async def frame(self, limit: int = SMALL_FRAME_BYTES) -> Buffer:
+        frame = Frame(limit)
+        while not frame.data:
+            self._rest = frame.add(await self._next())
+        return frame.data
+
+    async def message(self, kind: type[M], limit: int = SMALL_FRAME_BYTES) -> M:
+        return unframed(kind, await self.frame(limit))
+
     async def pieces(self, size: int) -> AsyncIterator[Buffer]:
         """The next `size` bytes, as they come."""
         while size:
-            piece = await self._next(size)
+            piece = await self._next()
+            if len(piece) > size:
+                piece, self._rest = memoryview(piece)[:size], memoryview(piece)[size:]
             size -= len(piece)
             yield piece
 
-    async def _next(self, most: int) -> Buffer:
-        while not self._rest:
-            if (message := await anext(self._messages, None)) is None:
-                raise ConnectionError("the other end has closed")
-            self._rest = message
-        piece, self._rest = self._rest, b""
-        if len(piece) > most:
-            piece, self._rest = memoryview(piece)[:most], memoryview(piece)[most:]
-        return piece
+    async def read(self, size: int) -> bytes:
+        return b"".join([piece async for piece in self.pieces(size)])
 
     async def discard(self) -> None:
         """Reads and drops all that comes, until the messages end."""
-        async for _ in self._messages:
-            pass
-
-    async def read(self, size: int) -> bytearray:
-        data = bytearray()
-        while len(data) < size:
-            data += await self._next(size - len(data))
-        return data
-
-    async def value(self, limit: int = SMALL_VALUE_BYTES) -> Any:
-        prefix = bytes(await self.read(PREFIX.size))
-        return decode(prefix + await self.read(announced_size(prefix, limit) - PREFIX.size))
+        while await self.has_more():
+            self._rest = b""
 
 
-async def outflow(value: Any, pieces: AsyncIterator[Buffer] | None = None) -> AsyncIterator[bytes]:
-    """The messages for a value and the bytes after it. A small whole goes as one message."""
-    head = b"".join(encode(value))
-    if len(head) > CHUNK_BYTES:
-        view = memoryview(head)
-        for start in range(0, len(head), CHUNK_BYTES):
-            yield bytes(view[start : start + CHUNK_BYTES])
+def outflow(message: Message, pieces: Iterable[Buffer] = ()) -> Iterable[bytes]:
+    """The gRPC messages for a frame and the bytes after it. A small whole goes as one."""
+    head = framed(message)
+    for piece in pieces:
+        if head and len(head) + len(piece) <= 2 * CHUNK_BYTES:
+            head += piece
+            continue
+        yield from to_messages([head])
+        yield from [bytes(piece)] if len(piece) <= CHUNK_BYTES else to_messages([piece], CHUNK_BYTES)
         head = b""
-    if pieces:
-        async for piece in pieces:
-            yield head + piece if head else bytes(piece)
-            head = b""
-    if head:
-        yield head
+    yield from to_messages([head])
 
 
 async def socket_messages(connection: socket.socket) -> AsyncIterator[bytes]:

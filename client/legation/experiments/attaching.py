@@ -1,0 +1,107 @@
+"""The files of `files=`: lists them, and sends the director those that it lacks."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from legation.remote.connection import Connection
+from legation_protos.v1 import experiments_pb2 as pb
+from legation_shared.encoding import Buffer
+from legation_shared.errors import InvalidArgument, NotFound, Unavailable
+from legation_shared.experiments.file_cache import sha256_of
+from legation_shared.experiments.job import MAX_ATTACHMENTS, Attachment, check_attachments
+from legation_shared.wire import rpc
+from legation_shared.wire.director_client import EXPERIMENT_SERVICE
+from legation_shared.wire.flow import CHUNK_BYTES
+from legation_shared.wire.framing import framed, to_messages
+
+_LEFT_OUT = (".git", ".cache", ".ipynb_checkpoints", "__pycache__", ".DS_Store")
+
+
+def absolute_paths(files: Any) -> dict[str, str]:
+    if not isinstance(files, Mapping) or not all(isinstance(path, str | os.PathLike) for path in files.values()):
+        raise InvalidArgument(f'files is {files!r:.100}; expected names and paths, as in {{"base": "models/gpt2"}}.')
+    if "" in map(os.fspath, files.values()):
+        raise InvalidArgument("files has an empty path; expected a file or a folder.")
+    return {name: os.path.abspath(os.path.expanduser(path)) for name, path in files.items()}
+
+
+def attachments_of(paths: dict[str, str]) -> list[Attachment]:
+    """In an order that does not depend on the disk. The limits are checked before anything is read."""
+    found = []
+    try:
+        for name, root in paths.items():
+            found += [
+                Attachment(name, path, Path(root, path).stat().st_size, "0" * 64) for path in _files_in(name, root)
+            ]
+        check_attachments(found)
+        return sorted(file._replace(sha256=sha256_of(Path(paths[file.name], file.path))) for file in found)
+    except OSError as error:
+        raise InvalidArgument(
+            f"files: cannot read {error.filename}: {error.strerror}. Fix it, or leave it out."
+        ) from None
+
+
+def _files_in(name: str, root: str) -> list[str]:
+    """Their paths within `root`. Links are followed, as a model in a download cache consists of them."""
+    if os.path.isfile(root):
+        return [""]
+    if not os.path.isdir(root):
+        raise NotFound(f'files["{name}"] is {root}, which is no file or folder. Check the path.')
+    files, folders = [], [(Path(root), {Path(root).resolve()})]
+    for folder, around in folders:
+        for path in folder.iterdir():
+            if path.name in _LEFT_OUT:
+                continue
+            if path.is_file():
+                files.append(path.relative_to(root).as_posix())
+            elif path.is_dir() and path.resolve() not in around:
+                folders.append((path, around | {path.resolve()}))
+            else:
+                raise InvalidArgument(f"{path} is a broken or circular link, or a special file. Remove it.")
+            if len(files) + len(folders) > 2 * MAX_ATTACHMENTS:
+                raise InvalidArgument(f"{root} holds over {MAX_ATTACHMENTS:,} files. Deliver only what the task needs.")
+    if not files:
+        raise InvalidArgument(f'files["{name}"] is {root}, which holds no file. Check the path.')
+    return files
+
+
+def upload(connection: Connection, attachments: list[Attachment], paths: dict[str, str]) -> None:
+    """After a cut it goes on from the last byte that arrived, and waits afresh for the director."""
+    places = {file.sha256: Path(paths[file.name], file.path) for file in attachments}
+    sizes = {file.sha256: file.size for file in attachments}
+    wanted = pb.FileParts(parts=[pb.FilePart(sha256=sha256, size=size) for sha256, size in sizes.items()])
+    director, lacked = connection.director, None
+    unreadable: list[OSError] = []
+
+    def content(parts: list[pb.FilePart]) -> Iterator[Buffer]:
+        try:
+            for part in parts:
+                yield framed(part)
+                yield from _read(places[part.sha256], part.offset, part.size)
+        except OSError as error:  # gRPC would swallow it
+            unreadable.append(error)
+
+    def send(channel: Any) -> None:
+        rpc.start_call(channel, EXPERIMENT_SERVICE, "Upload", to_messages(content(lacking), CHUNK_BYTES))
+
+    while lacking := list(director.call("Lacking", wanted, patience=connection.patience, timeout=3600).parts):
+        try:
+            director.using(send, 0, uploading=True)
+        except (Unavailable, InvalidArgument):
+            if unreadable:
+                raise InvalidArgument(f"A file could not be sent: {unreadable[0]}. Submit again.") from None
+            if lacking == lacked:  # twice without getting any further
+                raise
+        lacked = lacking
+
+
+def _read(path: Path, start: int, stop: int) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        file.seek(start)
+        while start < stop:
+            if not (chunk := file.read(min(CHUNK_BYTES, stop - start))):
+                raise OSError(f"{path} has become shorter")
+            start += len(chunk)
+            yield chunk

@@ -1,0 +1,86 @@
+"""The pooled AUC, from counts alone.
+
+Sites count their negatives and positives in ranges of scores. Only the pairs within one range are in doubt, so the
+ranges with most of those are split and counted again, until the doubt is below TOLERANCE.
+"""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from legation_director.experiments.exchange import Answers, Ask
+from legation_protos.v1.exchange_pb2 import Metric
+from legation_shared.encoding import encode, raw_bytes
+from legation_shared.experiments.blobs import MemoryBlob
+from legation_shared.experiments.metrics import COARSE_SHIFT, area
+
+TOLERANCE = 0.0005
+_SPLIT_BITS = 4  # a range is split in 16
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Those that hold any score, in order."""
+
+    starts: Any
+    bits: Any
+    """Each spans 2 to the power of this many scores that a float64 can tell apart."""
+    counts: Any
+    """A row of negatives and a row of positives."""
+
+    @staticmethod
+    def coarse(by_site: Mapping[str, Metric]) -> "Ranges":
+        sent = np.hstack([np.array(metric.statistics).reshape(3, -1) for metric in by_site.values()])
+        bins, places = np.unique(sent[0], return_inverse=True)
+        counts = np.array([np.bincount(places, row, len(bins)) for row in sent[1:]])
+        starts = bins.astype(np.uint64) << np.uint64(COARSE_SHIFT)
+        return Ranges(starts, np.full(len(bins), COARSE_SHIFT, np.uint64), counts)
+
+    def _doubts(self) -> Any:
+        """How far each could move the AUC. Equal scores count half, so a range of one score leaves no doubt."""
+        negatives, positives = self.counts
+        return negatives * positives * (self.bits > 0) / max(2 * negatives.sum() * positives.sum(), 1)
+
+    def is_certain(self) -> bool:
+        return bool(self._doubts().sum() <= TOLERANCE)
+
+    def narrowed(self) -> "Ranges":
+        """With the most doubtful ones split, and no counts yet."""
+        if self.is_certain():
+            return self
+        doubts = self._doubts()
+        order = doubts.argsort(kind="stable")
+        chosen = np.empty(len(order), bool)
+        chosen[order] = doubts[order].cumsum() > TOLERANCE / 2
+        bits = self.bits[chosen] - np.uint64(_SPLIT_BITS)
+        parts = self.starts[chosen, None] + (np.arange(2**_SPLIT_BITS, dtype=np.uint64) << bits[:, None])
+        starts = np.concatenate([self.starts[~chosen], parts.ravel()])
+        bits = np.concatenate([self.bits[~chosen], bits.repeat(2**_SPLIT_BITS)])
+        return Ranges(np.sort(starts), bits[starts.argsort()], None)
+
+    def counted(self, counts: Any) -> "Ranges":
+        used = counts.any(axis=0)
+        return Ranges(self.starts[used], self.bits[used], counts[:, used])
+
+
+def pooled_areas(
+    after: Ask, metrics: Mapping[str, Mapping[str, Metric]]
+) -> Generator[Ask, Answers, tuple[dict[str, float], list[str]]]:
+    """Takes the AUCs by name and site. Returns each one's pooled value, and the sites that these cover."""
+    sites = sorted({site for by_site in metrics.values() for site in by_site})
+    ranges = {name: Ranges.coarse(by_site) for name, by_site in metrics.items()}
+    while not all(found.is_certain() for found in ranges.values()):
+        ranges = {name: found.narrowed() for name, found in ranges.items()}
+        edges = [MemoryBlob.of(raw_bytes(found.starts)) for found in ranges.values()]
+        quorum = replace(after.quorum, sites=after.quorum.sites and min(after.quorum.sites, len(sites)))
+        sizes = [range(2 * part.size, 2 * part.size + 1) for part in edges]
+        names = MemoryBlob.of(b"".join(encode(list(ranges))))
+        answers = yield Ask("rank", after.round, sites, quorum, [names, *edges], sizes)
+        sites = list(answers)
+        for at, name in enumerate(ranges):
+            parts = [answer.parts[at] for answer in answers.values()]
+            counts = sum(np.frombuffer(part.read(0, part.size), np.uint64).astype(np.float64) for part in parts)
+            ranges[name] = ranges[name].counted(np.reshape(counts, (2, -1)))
+    return {name: area(found.counts) for name, found in ranges.items()}, sites

@@ -1,0 +1,44 @@
+"""The director's half of SCAFFOLD (Karimireddy et al., 2020).
+
+The server's control variate is the mean of the sites', weighted by examples. A site that has not trained yet counts
+with zeros, and with the mean number of examples. The slots hold the weighted sum.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from legation_director.experiments.exchange import Answers, Expected
+from legation_director.experiments.programs.program import Allocate, State
+from legation_director.experiments.programs.training import Training
+from legation_director.experiments.record import controls_file, slots_file
+from legation_shared.experiments import aggregation
+from legation_shared.experiments.blobs import Blob
+from legation_shared.experiments.job import Job
+from legation_shared.experiments.plan import Plan
+
+
+class ScaffoldTraining(Training):
+    def __init__(self, job: Job, plan: Plan, allocate: Allocate) -> None:
+        super().__init__(job, plan, allocate)
+        self._controls = job.form.controls
+        self.slots_size = aggregation.sums_size(self._controls)
+
+    def _parts(self, state: State) -> tuple[Sequence[Blob], Sequence[Expected]]:
+        examples = state.progress.examples
+        total = sum(examples.values()) * len(self._plan.sites) / len(examples) if examples else 1
+        control = self._allocate(controls_file(state.progress.round), self._controls.size, b"")
+        aggregation.divide_sums(self._controls, _sums(state), total, control)
+        return [state.weights, control], [self._form.layout, self._controls]
+
+    def _combine(self, number: int, state: State, answers: Answers) -> State:
+        weights = super()._combine(number, replace(state, slots=None), answers).weights
+        examples = {site: answer.examples for site, answer in answers.items()}
+        changes = [answer.parts[1] for answer in answers.values()]
+        sums = self._allocate(slots_file(number), self.slots_size, b"")
+        aggregation.add_to_sums(self._controls, _sums(state), changes, list(examples.values()), sums)
+        return State(replace(state.progress, examples=state.progress.examples | examples), weights, sums)
+
+
+def _sums(state: State) -> Blob | None:
+    """None stands for zeros, from which the control variates also start again when the sites change."""
+    return state.slots if state.progress.examples else None

@@ -1,0 +1,74 @@
+"""Rounds of training and validation."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+
+from legation_director.experiments.exchange import Answers, Ask, Expected, Quorum
+from legation_director.experiments.programs.pooling import Scores, pool
+from legation_director.experiments.programs.program import Allocate, Report, Round, State
+from legation_director.experiments.progress import Progress
+from legation_director.experiments.record import slots_file, weights_file
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments import aggregation
+from legation_shared.experiments.blobs import Blob
+from legation_shared.experiments.job import Job
+from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.strategies import build_strategy
+
+
+class Training:
+    """Sites train from the model, a strategy combines their updates, and sites validate the result."""
+
+    def __init__(self, job: Job, plan: Plan, allocate: Allocate) -> None:
+        self.operations = list(job.functions) if plan.rounds else ["validate"]
+        self._plan, self._allocate, self._form = plan, allocate, job.form
+        self._strategy, self._quorum = build_strategy(*plan.strategy), Quorum(plan.min_sites, plan.round_timeout)
+        self._header = job.form.layout.safetensors_header()
+        self.slots_size = aggregation.slots_size(job.form.layout, self._strategy)
+
+    def is_done(self, progress: Progress) -> bool:
+        if not self._plan.rounds:
+            return progress.evaluated
+        return progress.round >= self._plan.rounds or progress.is_out_of_patience(self._plan)
+
+    def round(self, state: State) -> Round:
+        if not self._plan.rounds:
+            scores = yield from self._validate(0, state.weights)
+            return replace(state, progress=state.progress.after_evaluating(self._plan, *scores)), Report(scores.rows)
+        number = state.progress.round + 1
+        state, scores = yield from self._train(number, state)
+        if "validate" in self.operations:
+            validated = yield from self._validate(number, state.weights)
+            scores = Scores(scores.rows + validated.rows, scores.pooled | validated.pooled)
+        files = {weights_file(number): (self._header, state.weights)}
+        if state.slots and state.slots.size:
+            files[slots_file(number)] = b"", state.slots
+        return replace(state, progress=state.progress.after(self._plan, *scores)), Report(scores.rows, files)
+
+    def _validate(self, number: int, weights: Blob) -> Generator[Ask, Answers, Scores]:
+        ask = Ask("validate", number, self._plan.sites, self._quorum, [weights])
+        return (yield from pool(ask, (yield ask)))
+
+    def _train(self, number: int, state: State) -> Generator[Ask, Answers, tuple[State, Scores]]:
+        if state.slots:
+            state.slots.verify()  # the weights are checked as they are sent
+        ask = Ask("train", number, self._plan.sampled(number), self._quorum, *self._parts(state))
+        answers = yield ask
+        try:
+            state = self._combine(number, state, answers)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"Round {number}, after {self._plan.strategy[0]}: {error}") from None
+        return state, (yield from pool(ask, answers))
+
+    def _parts(self, state: State) -> tuple[Sequence[Blob], Sequence[Expected]]:
+        """What a site gets to train, and what it gives back."""
+        return [state.weights], [self._form.layout]
+
+    def _combine(self, number: int, state: State, answers: Answers) -> State:
+        layout = self._form.layout
+        weights = self._allocate(weights_file(number), layout.size, self._header)
+        slots = self._allocate(slots_file(number), aggregation.slots_size(layout, self._strategy), b"")
+        updates = [answer.parts[0] for answer in answers.values()]
+        counts = [answer.examples for answer in answers.values()]
+        aggregation.aggregate(layout, self._strategy, updates, counts, (state.weights, state.slots), (weights, slots))
+        return State(state.progress, weights, slots)

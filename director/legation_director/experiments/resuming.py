@@ -1,0 +1,56 @@
+"""Decides how an experiment that has ended goes on. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from legation_director.experiments.progress import Progress
+from legation_director.experiments.record import Record
+from legation_director.experiments.session import DATA_REFUSALS
+from legation_protos.v1.director_pb2 import SiteReport
+from legation_protos.v1.experiments_pb2 import ResumeRequest
+from legation_shared.data.fingerprints import mismatch
+from legation_shared.errors import Conflict, DataChanged, InvalidArgument
+from legation_shared.experiments.job import Job
+from legation_shared.experiments.parsing import parse
+from legation_shared.experiments.plan import Plan
+
+
+def resumed(
+    record: Record, job: Job, request: ResumeRequest, reports: Mapping[str, SiteReport]
+) -> tuple[Plan, Progress]:
+    """The plan and the progress to go on with. Raises if it could not go on exactly."""
+    progress = replace(record.progress, resumed=request.id)
+    if not record.outcome:
+        raise Conflict(f'Experiment "{record.name}" has not ended. Wait for it, or cancel it first.')
+    if not progress.resumable:
+        raise Conflict(
+            f'Experiment "{record.name}" ended under a release that then deleted its site.state or its optimiser\'s '
+            "state, so it cannot go on exactly. Submit again from exp.weights()."
+        )
+    rounds = request.rounds if request.HasField("rounds") else record.plan.rounds
+    plan = parse(Plan, vars(record.plan) | {"rounds": rounds, "sites": list(request.sites) or record.plan.sites})
+    has_nothing_left = rounds <= progress.round and (progress.round or progress.evaluated)
+    if has_nothing_left and "call" not in job.functions:
+        raise InvalidArgument(
+            f'Experiment "{record.name}" has done {progress.round} round(s), and rounds is {rounds}. Pass a higher '
+            f"total, as in exp.resume(rounds={progress.round + 10})."
+        )
+    plan.check_new(job.functions)
+    for site in plan.sites:
+        if site in progress.data and site in reports:
+            _check_data(site, job, progress.data[site], reports[site])
+    if plan.sites != record.plan.sites:
+        progress = progress.with_sites(plan.sites)
+    if progress.is_out_of_patience(plan):
+        progress = replace(progress, patience_from=progress.round)
+    return plan, progress
+
+
+def _check_data(site: str, job: Job, began_with: str, report: SiteReport) -> None:
+    """Goes by the site's last report. The site's own word is checked again when it is ready."""
+    reported = {dataset.name: dataset.fingerprint for dataset in report.datasets}
+    names = job.required_datasets(job.functions).values()
+    if not all(reported.get(name) for name in names):
+        return
+    if cause := mismatch(began_with, " ".join(reported[name] for name in names)):
+        raise DataChanged(f'Site "{site}": {DATA_REFUSALS[cause]} Or leave it out, with exp.resume(sites=[...]).')

@@ -1,0 +1,93 @@
+"""What experiments leave at a site: their states, and the weights of `site.save`."""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from legation_shared.checksums import checked_content, write_checked
+from legation_shared.errors import ConfigError, Conflict, NotFound, choices
+from legation_shared.experiments.job import ID_PATTERN
+from legation_shared.files import read_record, write_record
+from legation_shared.identity.principal import check_name
+
+
+@dataclass(frozen=True)
+class Holding:
+    id: str
+    name: str
+    user: str
+    """Both are "?" where they are not on record."""
+    state_bytes: int
+    saved: list[str]
+
+
+class Holdings:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _about(self, experiment: str) -> Path:
+        return self._folder / "about" / experiment
+
+    def states_folder(self, experiment: str) -> Path:
+        return self._folder / "states" / experiment
+
+    def _saved_folder(self, experiment: str) -> Path:
+        return self._folder / "saved" / experiment
+
+    def begin(self, experiment: str, name: str, user: str) -> None:
+        write_record(self._about(experiment), {"name": name, "user": user})
+
+    def save(self, experiment: str, name: str, safetensors: bytes) -> None:
+        write_checked(self._saved_folder(experiment) / check_name("saved model", name), [safetensors])
+
+    def saved(self, experiment: str, name: str) -> bytes:
+        path = self._saved_folder(experiment) / name
+        return checked_content(path, path.read_bytes())
+
+    def ids(self) -> set[str]:
+        return {
+            path.name for kind in ("about", "states", "saved") for path in self._folder.glob(f"{kind}/{ID_PATTERN}")
+        }
+
+    def listed(self) -> list[Holding]:
+        return sorted(map(self._holding, self.ids()), key=lambda holding: (holding.name, holding.id))
+
+    def _holding(self, experiment: str) -> Holding:
+        about = {"name": "?", "user": "?"}
+        with suppress(ConfigError):
+            about = read_record(self._about(experiment))
+        state_bytes = 0
+        for path in self.states_folder(experiment).glob(ID_PATTERN):
+            with suppress(FileNotFoundError):  # a running experiment has just replaced it
+                state_bytes += path.stat().st_size
+        saved = sorted(path.name for path in self._saved_folder(experiment).glob("[!.]*"))
+        return Holding(experiment, about["name"], about["user"], state_bytes, saved)
+
+    def find(self, wanted: str) -> Holding:
+        """By name or id."""
+        listed = self.listed()
+        found = [holding for holding in listed if wanted in (holding.id, holding.name)]
+        if not found:
+            raise NotFound(f'No experiment "{wanted}" has run here. {choices(wanted, [h.name for h in listed])}')
+        if len(found) > 1:
+            ids = ", ".join(holding.id for holding in found)
+            raise Conflict(f'{len(found)} experiments were named "{wanted}". Give one of their ids: {ids}')
+        return found[0]
+
+    def drop_states(self, experiments: Iterable[str]) -> None:
+        """For experiments that have been deleted. What they saved is the site's own, and stays."""
+        for experiment in experiments:
+            _remove_folder(self.states_folder(experiment))
+            if not self._saved_folder(experiment).exists():
+                self._about(experiment).unlink(missing_ok=True)
+
+    def remove(self, experiment: str) -> None:
+        _remove_folder(self._saved_folder(experiment))
+        self.drop_states([experiment])
+
+
+def _remove_folder(path: Path) -> None:
+    if path.exists():
+        shutil.rmtree(path)

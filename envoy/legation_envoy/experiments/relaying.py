@@ -1,0 +1,130 @@
+"""Passes the director's tasks to a worker, keeps what stays at the site, and hands the rest to the gate."""
+
+import asyncio
+import hashlib
+import hmac
+from functools import partial
+
+from legation_envoy.experiments.holdings import Holdings
+from legation_envoy.experiments.states import States
+from legation_envoy.experiments.worker import Worker
+from legation_envoy.policy.gate import Gate, Refusal
+from legation_protos.v1 import exchange_pb2 as pb
+from legation_shared.encoding import Buffer
+from legation_shared.errors import Damaged
+from legation_shared.experiments.job import Job
+from legation_shared.wire.flow import Inflow
+from legation_shared.wire.framing import MAX_FRAME_BYTES, framed
+
+_NEWS_SECONDS = 0.5
+
+
+class _Died(Exception):
+    pass
+
+
+class TaskRelay:
+    def __init__(
+        self, experiment: str, job: Job, gate: Gate, worker: Worker, inflow: Inflow, holdings: Holdings
+    ) -> None:
+        self._id, self._job, self._gate, self._worker, self._inflow = experiment, job, gate, worker, inflow
+        self._holdings, self._states = holdings, States(holdings.states_folder(experiment))
+        self._task: pb.Task | None = None  # while the worker is at it
+
+    async def run(self, start: pb.WorkerStart, fingerprints: str, secret: bytes) -> None:
+        """Returns once the director has been told that the worker has failed or died."""
+        gate, worker = self._gate, self._worker
+        await worker.offer([framed(start), self._job.params])
+        try:
+            reply = await self._reply()
+            if reply.ready:
+                gate.require_approval()
+                await gate.tell(pb.Reply(ready=fingerprints), worker.take_output())
+                reply = await self._relay_tasks(secret)
+            await gate.pass_failure(self._job, reply, worker.take_output())
+        except _Died:
+            await gate.tell(pb.Reply(died=await worker.exit_cause()), worker.take_output())
+        except Refusal as refusal:
+            await gate.tell_error(refusal, worker.take_output())
+
+    async def report_progress(self) -> None:
+        """The samples are counted here, as the worker reads them."""
+        told = None
+        while True:
+            await asyncio.sleep(_NEWS_SECONDS)
+            if self._task and self._worker.samples_read:
+                news = f"{self._task.operation}, {self._worker.samples_read:,} samples read"
+                if (self._task.round, news) != told:
+                    told = self._task.round, news
+                    await self._gate.tell(pb.Reply(progress=news))
+
+    async def _relay_tasks(self, secret: bytes) -> pb.WorkerReply:
+        """Returns the first reply that is no answer."""
+        while True:
+            task = await self._inflow.message(pb.Task)
+            if task.operation not in (*self._job.functions, "rank"):
+                raise Refusal(f"The job has no operation {task.operation!r:.50}.", final=True)
+            state = await self._state_of(task)
+            self._task, self._worker.samples_read = task, 0
+            await self._hand_over(task, state, secret)
+            reply = await self._reply()
+            self._task = None
+            if not reply.HasField("answer"):
+                return reply
+            self._gate.check_answer(self._job, task, reply.answer)
+            reply.answer.state = await self._keep(task, state, reply)
+            content = self._worker.inflow.pieces(sum(reply.answer.sizes))
+            await self._gate.pass_answer(self._job, task, reply.answer, content, self._worker.take_output())
+
+    async def _reply(self) -> pb.WorkerReply:
+        while True:
+            try:
+                reply = await self._worker.inflow.message(pb.WorkerReply)
+            except ConnectionError:
+                raise _Died from None
+            if not reply.HasField("stalled"):
+                return reply
+            await self._gate.tell_stalled(reply.stalled)
+
+    async def _state_of(self, task: pb.Task) -> bytes:
+        try:
+            return await asyncio.to_thread(self._states.load, task.state) if task.state else b""
+        except FileNotFoundError as error:
+            hint = "Did its operator remove it, or was the site's home replaced, or a backup restored?"
+            raise Refusal(f"The file {task.state} that held its site.state is gone. {hint}") from error
+        except Damaged as error:
+            raise Refusal(f"The file {task.state} that holds its site.state is damaged.") from error
+
+    async def _hand_over(self, task: pb.Task, state: bytes, secret: bytes) -> None:
+        """A call's params and state are the user's free choice, so its random draws follow from them too."""
+        is_call = task.operation == "call"
+        chosen = hashlib.sha256(f"{task.round} {task.operation} {task.cohort} {len(state) * is_call}".encode())
+        chosen.update(state if is_call else b"")
+        unsent: list[Buffer] = [framed(pb.WorkerTask(task=task, state_size=len(state))), state]
+        left = sum(task.sizes[1:] if task.reuse else task.sizes)
+        async for piece in self._inflow.pieces(left):
+            chosen.update(piece if is_call else b"")
+            unsent.append(piece)
+            left -= len(piece)
+            if left:
+                await self._worker.offer(unsent)
+                unsent = []
+        draws = pb.WorkerDraws(secret=hmac.digest(secret, chosen.digest(), "sha256"))
+        await self._worker.offer([*unsent, framed(draws)])
+
+    async def _keep(self, task: pb.Task, before: bytes, reply: pb.WorkerReply) -> str:
+        """Stores the state and the saved weights that follow a reply, and returns the state's key."""
+        state = await self._read(reply.state_size)
+        for saved in reply.saved:
+            await self._gate.write(partial(self._holdings.save, self._id, saved.name, await self._read(saved.size)))
+        if state == before:
+            return task.state
+        return await self._gate.write(partial(self._states.save, state, list(task.keep))) if state else ""
+
+    async def _read(self, size: int) -> bytes:
+        if size > MAX_FRAME_BYTES:
+            raise Refusal(f"site.state or site.save has {size:,} bytes; the limit is {MAX_FRAME_BYTES:,}. Keep less.")
+        try:
+            return await self._worker.inflow.read(size)
+        except ConnectionError:
+            raise _Died from None
