@@ -77,6 +77,38 @@ def test_all_that_a_function_reaches_travels_and_nothing_else(travel, tmp_path):
     assert "# a comment" in source and "secret" not in source and "old" not in source
 
 
+def test_what_ordinary_scripts_hold_travels(travel):
+    result, source = travel(
+        "import argparse, dataclasses, enum, functools, logging, typing",
+        "log = logging.getLogger(__name__)\nlog.setLevel('INFO')\nargs = argparse.Namespace(epochs=2, **{'in': 1})",
+        "class Kind(enum.Enum):\n    CT = 'ct'\nclass Size(typing.NamedTuple):\n    width: int",
+        "@dataclasses.dataclass(frozen=True)\nclass Inner:\n    kind: Kind\n    size: Size",
+        "@dataclasses.dataclass\nclass Config:\n    inner: Inner\n    lr: float = 0.1",
+        "config = Config(Inner(Kind.CT, Size(3)))\nconfig.lr = 0.5\nhalf = functools.partial(lambda a, b: b / a, 2)",
+        "def g(config, extra): return config.lr, config.inner.kind.name, config.inner.size, half(extra), args, log.level",
+        "f = functools.partial(g, config, extra=8)",
+    )
+    assert result == "(0.5, 'CT', Size(width=3), 4.0, Namespace(epochs=2, in=1), 20)"
+    assert "Config(inner=Inner(kind=Kind('ct'), size=Size(width=3)), lr=0.5)" in source
+
+
+def test_a_dataclass_that_its_constructor_would_not_give_back_is_refused(travel):
+    cell = "@dataclasses.dataclass\nclass C:\n    lr: float\n    def __post_init__(self): self.lr *= 2"
+    assert "has changed" in travel("import dataclasses", cell, "c = C(1.0)", "def f(): return c.lr")[0]
+
+
+@pytest.mark.parametrize("travel", ["ipython"], indirect=True)
+def test_definitions_from_timed_cells_travel(travel):
+    result, source = travel(
+        "%%time\ndef g(): return 'first'\nkept = g",
+        "%%time\ndef g(): return 'second'",
+        "%%time\n\nfrom math import pi\nclass A:\n    def size(self): return int(pi)\nclass B:\n    n = 4\n%pwd",
+        "g = kept",
+        "%%time\ndef f(): return g(), A().size(), B.n\nf()",
+    )
+    assert result == "('first', 3, 4)" and "second" not in source
+
+
 def test_names_keep_their_meaning(travel, tmp_path):
     (tmp_path / "settings.py").write_text("CONFIG = {'lr': 1}")
     result, _ = travel(

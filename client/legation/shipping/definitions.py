@@ -10,14 +10,17 @@ import re
 import symtable
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
+from legation.shipping.compiled import is_compiled_from
 from legation_shared.errors import SourceError
 
 Namespace = dict[str, Any]
+_RUNNING_MAGICS = ("time", "capture", "prun")
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,17 @@ def parsed(text: str) -> ast.Module:
 def texts_of(namespace: Namespace) -> list[str]:
     """The cells that ran in a namespace, latest first, and its file."""
     cells = namespace.get("In") if "get_ipython" in namespace else None
-    return [*reversed(cells or []), "".join(linecache.getlines(namespace.get("__file__") or "", namespace))]
+    texts = [_without_magic(cell, namespace) for cell in reversed(cells or [])]
+    return [*texts, "".join(linecache.getlines(namespace.get("__file__") or "", namespace))]
+
+
+def _without_magic(cell: str, namespace: Namespace) -> str:
+    """IPython records a cell under %%time as a call that holds its text."""
+    match parsed(cell).body:
+        case [ast.Expr(ast.Call(ast.Attribute(attr="run_cell_magic"), [ast.Constant(magic), _, ast.Constant(text)]))]:
+            if magic in _RUNNING_MAGICS:
+                return _without_magic(namespace["get_ipython"]().transform_cell(text), namespace)
+    return cell
 
 
 def unwrapped(value: Any) -> Any:
@@ -117,8 +130,15 @@ def closure(function: FunctionType) -> Namespace:
 
 def text_around(function: FunctionType) -> str:
     """The cell, or the file as it is now, that a function comes from."""
-    linecache.checkcache(function.__code__.co_filename)
-    return "".join(linecache.getlines(function.__code__.co_filename, function.__globals__))
+    code, namespace = function.__code__, function.__globals__
+    linecache.checkcache(code.co_filename)
+    if lines := linecache.getlines(code.co_filename, namespace):
+        return "".join(lines)
+    for text in texts_of(namespace) if "get_ipython" in namespace else ():  # %%time compiles without keeping the lines
+        with suppress(SyntaxError):
+            if _nodes_of(function, parsed(text)) and is_compiled_from(code, text):
+                return text
+    return ""
 
 
 def _starts(node: Any) -> int:
@@ -197,6 +217,6 @@ def _definition(text: str, node: Any, functions: list[FunctionType], namespace: 
 
 def _no_source(name: str) -> SourceError:
     return SourceError(
-        f"The source of {name} cannot be found. Define it with `def` or `class` in a file, or in a notebook cell "
-        "without a cell magic such as %%time. If its file has changed since it was run, run it again."
+        f"The source of {name} cannot be found. Define it with `def` or `class` in a file or a notebook cell. "
+        "If its file has changed since it was run, run it again."
     )

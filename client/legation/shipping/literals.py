@@ -1,10 +1,18 @@
-"""Plain constants as source text."""
+"""Plain constants, and simple objects made of them, as source text."""
 
+import argparse
+import dataclasses
 import datetime
+import enum
+import functools
+import inspect
+import keyword
+import logging
 import math
 import re
 import sys
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Any
 
@@ -54,4 +62,32 @@ def literal(value: Any, need: Callable[[str], str], other: Callable[[Any], str],
         return need("torch") + str(value).removeprefix("torch")
     if torch and kind is torch.device:
         return f'{need("torch")}.device("{value}")'
+    return _built(value, need, other, inner)
+
+
+def _built(value: Any, need: Callable[[str], str], other: Callable[[Any], str], inner: Callable[[Any], str]) -> str:
+    """An object that a call builds from plain values."""
+
+    def call(function: str, arguments: Iterable[Any], keywords: dict[str, Any]) -> str:
+        texts = list(map(inner, arguments))
+        for name, item in keywords.items():
+            is_plain = name.isidentifier() and not keyword.iskeyword(name)
+            texts.append(f"{name}={inner(item)}" if is_plain else f"**{inner({name: item})}")
+        return f"{function}({', '.join(texts)})"
+
+    kind = type(value)
+    if kind is functools.partial:
+        return call(f"{need('functools')}.partial", [value.func, *value.args], value.keywords)
+    if isinstance(value, logging.Logger):
+        return call(f"{need('logging')}.getLogger", [value.name], {})
+    if isinstance(value, enum.Enum):
+        return call(other(kind), [value.value], {})
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return call(other(kind), [], value._asdict())
+    if kind in (argparse.Namespace, types.SimpleNamespace):
+        return call(f"{need(kind.__module__)}.{kind.__name__}", [], vars(value))
+    if dataclasses.is_dataclass(kind):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind) if field.init}
+        if fields.keys() == inspect.signature(kind).parameters.keys():
+            return call(other(kind), [], fields)
     return other(value)
