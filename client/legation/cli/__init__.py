@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from legation import __version__
-from legation.cli import experiments, inspection, members, review, services
+from legation.cli import experiments, holdings, inspection, members, review, services
 from legation_shared.errors import LegationError
 from legation_shared.text import printable
 
@@ -36,5 +36,5 @@ def demo() -> None:
 
 for _command in (*services.COMMANDS, *members.COMMANDS, *inspection.COMMANDS, experiments.experiments):
     main.add_command(_command)
-for _command in review.COMMANDS:
+for _command in (*review.COMMANDS, *holdings.COMMANDS):
     services.envoy.add_command(_command)
