@@ -18,11 +18,13 @@ def save(path, pixels):
     Image.fromarray(pixels.astype("uint8")).save(path)
 
 
-def scores(name, folder, rounds):
+def scores(name, folder, *arguments):
     pytest.importorskip("torch")
     shutil.copytree(ROOT / "examples" / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("data"))
-    command = [sys.executable, folder / "experiment.py", str(rounds)]
-    words = subprocess.check_output(command, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"}).split()
+    command = [sys.executable, folder / "experiment.py", *map(str, arguments)]
+    words = subprocess.check_output(
+        command, text=True, cwd=folder, env={**os.environ, "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+    ).split()
     return dict(zip(words[::2], map(float, words[1::2]), strict=True))
 
 
@@ -53,3 +55,27 @@ def test_market(tmp_path):
         (tmp_path / "data" / folder / "Thumbs.db").touch()
     found = scores("market", tmp_path, 2)
     assert found["rank1"] > 0.9 and found["mAP"] > 0.9
+
+
+def test_fedbn(tmp_path):
+    found = scores("fedbn", tmp_path, 4)
+    assert found["fedbn"] > 0.9 > found["fedavg"]
+
+
+def test_lora(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = ["<end>", "the", "patient", "has", "no", "a", "fever", "cough", "today"]
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "<end>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>").save_pretrained(
+        tmp_path / "base"
+    )
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.set_seed(0)
+    config = transformers.LlamaConfig(vocab_size=len(words), initializer_range=0.2, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "base")
+    (tmp_path / "notes.txt").write_text("the patient has a fever today\nthe patient has no cough\n" * 50)
+    found = scores("lora", tmp_path, "base", "notes.txt", 3)
+    assert found["last"] < 0.7 * found["first"] and (tmp_path / "adapter/adapter_model.safetensors").exists()
