@@ -13,7 +13,7 @@ import legation
 from legation import strategies
 
 KB, MB = 10**3, 10**6
-CASES = [(2, KB, 20, 600, 1), (2, 10 * MB, 20, 40, 2), (2, 100 * MB, 20, 7, 2), (8, 10 * MB, 20, 15, 2)]
+CASES = [(2, KB, 20, 600, 2), (2, 10 * MB, 20, 40, 3), (2, 100 * MB, 20, 7, 5), (8, 10 * MB, 20, 15, 2)]
 STRATEGIES = [
     (strategies.FedAvgM(), ("FedAvgM", {"server_momentum": 0.9})),
     (strategies.FedAdam(), ("FedAdam", {})),

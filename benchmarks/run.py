@@ -11,6 +11,7 @@ import report
 SUITES = {
     "streaming": "Streams from an envoy",
     "experiments": "Experiments",
+    "studies": "Studies",
     "order": "Local streams",
     "readers": "Readers",
     "served": "Readers through an envoy",
