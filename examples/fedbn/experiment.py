@@ -23,10 +23,11 @@ SCANNERS = {
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
-        self.first, self.norm, self.last = nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1)
+        self.norm = nn.BatchNorm1d(8)
+        self.layers = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 1))
 
     def forward(self, x):
-        return self.last(self.norm(self.first(x)).relu())[:, 0]
+        return self.layers(self.norm(x))[:, 0]
 
 
 def restored(site, weights):
