@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import yaml
 
 import legation
@@ -158,3 +159,30 @@ class Cluster:
 def vectors(name):
     """Results recorded from the real systems. The file gives their provenance."""
     return json.loads((TESTS / "data/vectors.json").read_text())[name]["cases"]
+
+
+def torchrun(*arguments):
+    pytest.importorskip("torch")
+    launch = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    return [sys.executable, "-m", "torch.distributed.run", *launch, *arguments]
+
+
+def on_loopback():
+    interface = "lo" if sys.platform == "linux" else "lo0"
+    return {**os.environ, "GLOO_SOCKET_IFNAME": interface, "UCX_TLS": "self,sm", "MPIR_CVAR_NOLOCAL": "0"}
+
+
+def awaited(exp):
+    """The digest that the site "oslo" is asked to approve."""
+    until(lambda: exp.status == "awaiting_approval")
+    return exp.waiting_for["oslo"].split()[-1]
+
+
+def harm(path, how, at=None):
+    data = bytearray(path.read_bytes())
+    if how == "remove":
+        path.unlink()
+        return
+    if how == "flip":
+        data[len(data) * 9 // 10 if at is None else at] ^= 1
+    path.write_bytes(data[: {"flip": None, "cut": len(data) * 2 // 3, "empty": 0}[how]])

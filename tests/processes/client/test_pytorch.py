@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_scatter import on_loopback, torchrun
+from support import on_loopback, torchrun
 
 import legation
 

@@ -1,7 +1,6 @@
 """Dividing data among ranks, and among simulated sites."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -9,20 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, TESTS, free_port, labels, vectors
+from support import ROOT, TESTS, labels, on_loopback, torchrun, vectors
 
 import legation
-
-
-def torchrun(*arguments):
-    pytest.importorskip("torch")
-    launch = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", str(free_port())]
-    return [sys.executable, "-m", "torch.distributed.run", *launch, *arguments]
-
-
-def on_loopback():
-    interface = "lo" if sys.platform == "linux" else "lo0"
-    return {**os.environ, "GLOO_SOCKET_IFNAME": interface, "UCX_TLS": "self,sm", "MPIR_CVAR_NOLOCAL": "0"}
 
 
 def test_chainermns_partitions():

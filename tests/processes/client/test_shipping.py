@@ -85,7 +85,7 @@ def test_what_ordinary_scripts_hold_travels(travel):
         "@dataclasses.dataclass(frozen=True)\nclass Inner:\n    kind: Kind\n    size: Size",
         "@dataclasses.dataclass\nclass Config:\n    inner: Inner\n    lr: float = 0.1",
         "config = Config(Inner(Kind.CT, Size(3)))\nconfig.lr = 0.5\nhalf = functools.partial(lambda a, b: b / a, 2)",
-        "def g(config, extra): return config.lr, config.inner.kind.name, config.inner.size, half(extra), args, log.level",
+        "def g(c, extra): return c.lr, c.inner.kind.name, c.inner.size, half(extra), args, log.level",
         "f = functools.partial(g, config, extra=8)",
     )
     assert result == "(0.5, 'CT', Size(width=3), 4.0, Namespace(epochs=2, in=1), 20)"

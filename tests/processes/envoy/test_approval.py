@@ -118,3 +118,14 @@ def test_worker_user_cannot_read_the_keys(cluster, python_for_all):
         folder.chmod(0o711)
     found = cluster.federation().run(lambda site: (os.getuid(), os.access(key, os.R_OK), int(site.data[3][1])))
     assert found == {"oslo": (65534, False, 3)}
+
+
+def test_a_missing_package_is_reported_before_any_review(cluster):
+    def train(site, weights):
+        import no_such_package  # noqa: F401
+
+    cluster.director()
+    cluster.envoy("oslo", site(access={}))
+    with pytest.raises(legation.ExperimentFailed, match="not installed: no_such_package"):
+        cluster.federation().submit(train, {}, 1).wait()
+    assert "Nothing waits" in cluster.run("envoy", "review")

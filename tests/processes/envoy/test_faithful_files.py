@@ -14,7 +14,7 @@ import pytest
 import tifffile
 from PIL import Image
 from records import example, framed
-from support import assert_same
+from support import assert_same, harm
 
 import legation
 from legation import readers
@@ -288,7 +288,6 @@ def test_a_path_with_dots(tmp_path):
 
 @pytest.mark.parametrize("how", ["flip", "cut", "empty"])
 def test_a_damaged_cache_entry_is_built_again(tmp_path, how):
-    from test_damage import harm
 
     plain = records(tmp_path / "plain", 3000, lambda at: {"id": ("int64", [at]), "pad": ("string", [os.urandom(1500)])})
     (tmp_path / "packed").write_bytes(gzip.compress(plain.read_bytes(), 1))

@@ -11,7 +11,7 @@ import pytest
 from exchanges import submission
 from PIL import Image
 from records import example, framed
-from support import TESTS, site, until
+from support import TESTS, awaited, site, until
 
 import legation
 from legation_shared.wire import rpc
@@ -152,11 +152,6 @@ def test_a_revocation_that_a_crash_kept_from_its_experiments_holds_after_the_res
         database.execute("UPDATE keys SET withdrawn = 1 WHERE name = 'alice'")
     cluster.director()
     until(lambda: cluster.federation().experiment(exp.name).status == "cancelled")
-
-
-def awaited(exp):
-    until(lambda: exp.status == "awaiting_approval")
-    return exp.waiting_for["oslo"].split()[-1]
 
 
 @pytest.mark.parametrize("ending", ["withdraw", "reject", "revoke"])

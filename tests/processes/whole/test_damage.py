@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import Cluster, assert_same, site, until
+from support import Cluster, assert_same, harm, site, until
 
 import legation
 from legation_director.database import open_database
@@ -24,16 +24,6 @@ from legation_shared.files import read_record
 
 ROUNDS = 6
 HARMS = ["flip", "cut", "empty", "remove"]
-
-
-def harm(path, how, at=None):
-    data = bytearray(path.read_bytes())
-    if how == "remove":
-        path.unlink()
-        return
-    if how == "flip":
-        data[len(data) * 9 // 10 if at is None else at] ^= 1
-    path.write_bytes(data[: {"flip": None, "cut": len(data) * 2 // 3, "empty": 0}[how]])
 
 
 def submit(fed, name, gate):

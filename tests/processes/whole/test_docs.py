@@ -23,6 +23,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def command_at(words):
     command, path = main, []
     for word in words:
@@ -59,7 +64,7 @@ def test_a_page(page, tmp_path):
     ):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        assert not anchor or re.search(rf"^#+ {anchor.replace('-', ' ')}$", linked.read_text(), re.M | re.I), anchor
+        assert not anchor or anchor in anchors(linked)
 
 
 def test_the_reference_is_complete():
