@@ -49,9 +49,9 @@ class Strategy:
         if first.dtype == np.float64:
             # With no wider type to hide rounding in, only this form returns equal updates unchanged.
             return np.asarray(first + sum(((update - first) * share for update, share in others), 0.0))
-        total: Vector = np.multiply(first, share, dtype=np.float64)
+        total = _scaled(first, share)
         for update, share in others:
-            total += np.multiply(update, share, dtype=np.float64)
+            total += _scaled(update, share)
         return total
 
     def step(self, current: Vector, combined: Vector, slots: Vector, first: bool) -> tuple[Vector, Sequence[Vector]]:
@@ -63,6 +63,13 @@ class Strategy:
         if not isinstance(value, int | float) or not low <= value < high or (above and value == low):
             bounds = f"{'above' if above else 'at least'} {low}" + (f" and below {high}" if high < math.inf else "")
             raise InvalidArgument(f"{type(self).__name__}: {name} is {value!r}; expected a number {bounds}.")
+
+
+def _scaled(update: Vector, share: float) -> Vector:
+    """In float64. Two steps are quicker than a multiplication that converts."""
+    scaled = update.astype(np.float64)
+    scaled *= share
+    return scaled
 
 
 @dataclass(frozen=True)
