@@ -105,7 +105,7 @@ class Tasks:
         named = {_sendable(str(name)): value for name, value in given.items()}
         count = metrics.to_message("num_examples", named.pop("num_examples", examples)).value
         self._kept.pop("scores", None)
-        if scores := {name: value.keys() for name, value in named.items() if isinstance(value, metrics.AUC)}:
+        if scores := {name: value.keys for name, value in named.items() if isinstance(value, metrics.AUC)}:
             self._kept["scores"] = scores
         return pb.Answer(examples=count, metrics=[metrics.to_message(name, value) for name, value in named.items()])
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -119,19 +120,22 @@ class AUC(Pooled):
     def _join(self, one: Self, other: Self) -> None:
         self._parts = one._parts + other._parts
 
+    @cached_property
     def keys(self) -> list[Any]:
         """Those of the negatives and of the positives, each sorted."""
         return [np.sort(np.concatenate(parts)) for parts in zip(*self._parts, strict=True)]
 
     def coarse_counts(self) -> Any:
         """Three rows: the first bins that are not empty, their negatives and their positives."""
-        keys = self.keys()
-        bins = np.unique(np.concatenate(keys) >> np.uint64(COARSE_SHIFT))
-        return np.vstack([bins.astype(np.int64), counts_between(keys, bins << np.uint64(COARSE_SHIFT))])
+        used = np.bincount((np.concatenate(self.keys) >> np.uint64(COARSE_SHIFT)).astype(np.int64))
+        bins = np.flatnonzero(used)
+        return np.vstack([bins, counts_between(self.keys, bins.astype(np.uint64) << np.uint64(COARSE_SHIFT))])
 
     def __float__(self) -> float:
-        keys = self.keys()
-        return area(counts_between(keys, np.unique(np.concatenate(keys))))
+        negatives, positives = self.keys
+        pairs = len(negatives) * len(positives)
+        doubled = sum(negatives.searchsorted(positives, side).sum(dtype=np.float64) for side in ("left", "right"))
+        return float(doubled / 2 / pairs) if pairs else math.nan
 
 
 def counts_between(keys: list[Any], edges: Any) -> Any:

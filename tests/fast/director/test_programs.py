@@ -48,7 +48,7 @@ def pooled(by_site, silent=(), asked=None):
         answers = {}
         for site in [site for site in ask.sites if site not in silent]:
             pairs = zip(decode(names), edges, strict=True)
-            counts = [counts_between(by_site[site][name].keys(), np.frombuffer(e, np.uint64)) for name, e in pairs]
+            counts = [counts_between(by_site[site][name].keys, np.frombuffer(e, np.uint64)) for name, e in pairs]
             answers[site] = Answer([MemoryBlob.of(raw_bytes(part)) for part in counts])
         if asked is not None:
             asked.append(ask)
