@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import peer_tf_service
+import psutil
 from harness import Result, in_turns, isolated, peaks, pid_of, rate
 from readers import FOREVER, RANDOM, WORKLOADS, dataloader, write, write_photos
 from streaming import PEER
@@ -15,10 +16,12 @@ import legation
 
 
 def served(reader, params, batch):
-    """Samples a second through an envoy, and its peak private megabytes."""
+    """Samples a second through an envoy, and the peak private megabytes of it and its loaders."""
     site = {"template": f"legation.readers.{reader}", "params": params}
-    with legation.LocalFederation({"a": site}) as fed, peaks(pid_of(fed, "a"), private=True) as memory:
-        return rate(iter(fed.dataset().batches(batch, True, **FOREVER)), batch), memory[0]
+    with legation.LocalFederation({"a": site}) as fed:
+        envoy = psutil.Process(pid_of(fed, "a"))
+        with peaks(envoy.pid, *(child.pid for child in envoy.children()), private=True) as memory:
+            return rate(iter(fed.dataset().batches(batch, True, **FOREVER)), batch), sum(memory)
 
 
 def their_records(path):
@@ -91,5 +94,5 @@ def run():
         for reader, function, path in _large_files(folder):
             through, memory = isolated(served, reader, {"path": path}, 256)
             yield Result(f"5 GB {reader}", "samples/s", through)
-            yield Result(f"5 GB {reader}, the envoy's private memory", "MB", memory, at_most=300)
+            yield Result(f"5 GB {reader}, private memory of the envoy and its loader", "MB", memory, at_most=300)
             yield Result(f"5 GB {reader}, opening again", "ms", isolated(reopening, function, path), at_most=1000)

@@ -33,14 +33,17 @@ def round_seconds(fed, names, rounds=12):
 
 
 def director_seconds(fed, names, process):
-    """Its CPU time for each site and round. The difference of two runs leaves out starting the workers."""
-    spent = []
-    extra_rounds = 8000 // len(names)
-    for rounds in (5, 5 + extra_rounds):
-        before = sum(process.cpu_times()[:2])
-        round_seconds(fed, names, rounds)
-        spent.append(sum(process.cpu_times()[:2]) - before)
-    return (spent[1] - spent[0]) / extra_rounds / len(names)
+    """Its CPU time for each site and round, once the workers have started: the median of five stretches."""
+    exp = fed.submit(lambda site, weights: weights, {}, 10**6, sites=names)
+    marks = []
+    for _ in range(6):
+        wanted = exp.round + 2000 // len(names)
+        while (done := exp.round) < wanted:
+            time.sleep(0.2)
+        marks.append((sum(process.cpu_times()[:2]), done * len(names)))
+    exp.cancel()
+    costs = [(later[0] - earlier[0]) / (later[1] - earlier[1]) for earlier, later in itertools.pairwise(marks)]
+    return statistics.median(costs)
 
 
 def main(count):
