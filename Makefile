@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(wildcard protos/legation_protos/v1/*.proto)
 STUBS ?= protos
+JOBS ?= 2
 OTHER_PYTHON ?= python3.13
 FLOORS := $(shell sed -nE 's/^ +"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pyproject.toml)
 PROOFS ?= faults.py distance.py soak.py scale.py
@@ -13,11 +14,11 @@ demo: $(VENV)/.has-base
 	$(BIN)/legation demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(JOBS)
 
 # The newest Python with the oldest gRPC and protobuf, and without PyTorch. One test joins both environments.
 test-bounds: $(VENV)/.has-base .venv-bounds/.ready
-	LEGATION_TEST_PEER=$(abspath $(BIN))/python .venv-bounds/bin/pytest
+	LEGATION_TEST_PEER=$(abspath $(BIN))/python .venv-bounds/bin/pytest -n $(JOBS)
 
 .venv-bounds/.ready: pyproject.toml
 	$(OTHER_PYTHON) -m venv .venv-bounds
