@@ -11,7 +11,7 @@ from legation.experiments.waiting import failure_of, follow
 from legation.remote.connection import Connection
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_shared.encoding import Buffer
-from legation_shared.errors import LegationError
+from legation_shared.errors import LegationError, Unavailable
 
 
 class Calls:
@@ -56,21 +56,26 @@ class Calls:
         """Returns once the call's results are stored, through any restart of an envoy or the director."""
         experiment = self.experiment
         request = pb.CallRequest(experiment=experiment.id, number=number, size=sum(map(len, packed)))
-        found = send(self._connection, "Call", request, packed, self._connection.patience)
+
+        def hand_in() -> pb.Experiment:
+            return send(self._connection, "Call", request, packed, patience=0)
 
         def ask(seconds: float) -> pb.Experiment:
             found = experiment._ask("Get", seconds, patience=0, number=number)
-            if found.round < number and found.status == "finished":  # it was idle for long
-                experiment.resume()
-            elif found.round >= number or not found.awaits_call:
+            if found.round >= number:
                 return found
-            return send(self._connection, "Call", request, packed, patience=0)
+            if found.status == "finished":  # it was idle for long
+                experiment.resume()
+                return hand_in()
+            return hand_in() if found.awaits_call else found
 
         def is_over(found: pb.Experiment) -> bool:
             return found.round >= number or found.status in ("failed", "cancelled")
 
-        if not is_over(found):
-            found = follow(experiment.name, ask, is_over, 1, self._timeout, first_round=number - 1)
+        with suppress(Unavailable):
+            if hand_in().round >= number:
+                return
+        found = follow(experiment.name, ask, is_over, 1, self._timeout, first_round=number - 1)
         if found.round < number:
             raise failure_of(found)
 

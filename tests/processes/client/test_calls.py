@@ -63,7 +63,7 @@ def test_one_approval_holds_through_restarts(cluster):
         cluster.envoy("oslo", wait=False)
         assert sums(call(add=2)) == {"oslo": 3}
         director.crash()
-        cluster.director()
+        cluster.start("director", "start")
         assert sums(call(add=4)) == {"oslo": 7}
     until(lambda: "No experiment keeps" in cluster.run("envoy", "states"))
 
