@@ -24,7 +24,7 @@ from legation_shared.streams.sites import SitesSource
 if TYPE_CHECKING:
     from legation.experiments.calls import Calls
 
-Files = Mapping[str, str | os.PathLike[str]]
+NamedPaths = Mapping[str, str | os.PathLike[str]]
 
 
 class Federation:
@@ -114,7 +114,7 @@ class Federation:
         round_timeout: float | None = None,
         keep_rounds: int = 1,
         patience: int | None = None,
-        files: Files | None = None,
+        files: NamedPaths | None = None,
     ) -> Experiment:
         """Starts an experiment, which goes on without this process.
 
@@ -172,7 +172,7 @@ class Federation:
         *,
         timeout: float | None = None,
         seed: int | None = None,
-        files: Files | None = None,
+        files: NamedPaths | None = None,
     ) -> "Calls":
         """Keeps a function ready at the sites, under one approval and with `site.state` kept between calls.
 
@@ -193,7 +193,7 @@ class Federation:
         timeout: float | None = None,
         *,
         seed: int | None = None,
-        files: Files | None = None,
+        files: NamedPaths | None = None,
     ) -> dict[str, Any]:
         """`function(site, **params)` from each site, by site name. It needs approval as an experiment does."""
         settings = {"sites": self._registered().select(sites), "seed": seed}

@@ -15,7 +15,7 @@ MAX_REPORT_BYTES = 256 << 10
 
 
 @dataclass(eq=False)
-class Attachment:
+class SiteLink:
     """One open connection of an envoy."""
 
     instance: str
@@ -28,21 +28,21 @@ class Registry:
         """`shapes` holds the configured "sample_shape" and "target_shape", or None for either."""
         self._database, self._shapes = database, shapes
         self.reports = {name: pb.SiteReport.FromString(data) for name, data in database.execute("SELECT * FROM sites")}
-        self.online: dict[str, Attachment] = {}
+        self.online: dict[str, SiteLink] = {}
 
-    def attach(self, name: str, report: pb.SiteReport) -> Attachment:
+    def attach(self, name: str, report: pb.SiteReport) -> SiteLink:
         """An envoy that reconnects takes over from its own dead connection, but not from another envoy."""
         if name in self.online and self.online[name].instance != report.instance:
             raise self.name_in_use(name)
         self.update(name, report)
-        self.online[name] = Attachment(report.instance)
+        self.online[name] = SiteLink(report.instance)
         return self.online[name]
 
     def name_in_use(self, name: str) -> Conflict:
         return Conflict(f'An envoy named "{name}" is already online. Stop it first, or choose another name.')
 
-    def detach(self, name: str, attachment: Attachment) -> None:
-        if self.online.get(name) is attachment:
+    def detach(self, name: str, link: SiteLink) -> None:
+        if self.online.get(name) is link:
             del self.online[name]
 
     def update(self, name: str, report: pb.SiteReport) -> None:
@@ -91,8 +91,8 @@ class Registry:
         with self._database:
             self._database.execute("DELETE FROM sites WHERE name = ?", [name])
         del self.reports[name]
-        if attachment := self.online.pop(name, None):
-            attachment.retired = True
+        if link := self.online.pop(name, None):
+            link.retired = True
 
     def sites(self) -> list[pb.Site]:
         return [pb.Site(name=n, online=n in self.online, report=self.reports[n]) for n in sorted(self.reports)]

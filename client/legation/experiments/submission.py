@@ -27,13 +27,13 @@ from legation_shared.wire.framing import framed, to_messages
 _QUICK_BYTES = 1 << 16  # less than this holds up no ping on any link
 
 Functions = dict[str, Callable[..., Any]]
-Tasks = dict[str, tuple[Callable[..., Any], str]]  # for each operation, its function and its dataset
+Operations = dict[str, tuple[Callable[..., Any], str]]  # for each operation, its function and its dataset
 
 
 def submit(
     connection: Connection,
     name: str | None,
-    tasks: Tasks,
+    tasks: Operations,
     weights: Any,
     params: Any,
     files: Any,

@@ -23,7 +23,7 @@ from legation_shared.order.indices import Indices
 from legation_shared.processes import finalizer
 from legation_shared.retrying import persist
 from legation_shared.streams.sites import Link, decode_part, encode_part
-from legation_shared.streams.socket_link import Requests, SocketLink, serve_link
+from legation_shared.streams.socket_link import RowRequests, SocketLink, serve_link
 from legation_shared.streams.source import Block
 from legation_shared.wire import framing, rpc
 from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
@@ -77,7 +77,7 @@ class RemoteEndpoint:
         return _GrpcLink(self, self.connection or _connection_for(self.home))
 
 
-async def _answer_child(handle: Any, requests: Requests) -> AsyncGenerator[list[Buffer], None]:
+async def _answer_child(handle: Any, requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
     """Each forked child has a thread and an event loop of its own, so this may block."""
     with closing(RemoteEndpoint.from_handle(*handle).connect()) as link:
         async for indices, seed in requests:

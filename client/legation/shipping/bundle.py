@@ -87,7 +87,7 @@ class _Module:
             return
         inner = unwrapped(value)
         if isinstance(value, ModuleType):
-            self._imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
+            self._imports.add(f"import {_named_as(value.__name__, name)}")
         elif isinstance(inner, FunctionType | type) and not _home_of(value):
             self._define(name, value, inner, namespace, user)
         elif statement := self._import_for(name, value, namespace):
@@ -103,7 +103,7 @@ class _Module:
         if place := next(iter(written), None) or _home_of(value):
             if type(value) in (list, dict, set) and is_own(place[0]):  # it may have been edited since
                 return None
-            return f"from {place[0]} import {place[1]}" + f" as {name}" * (name != place[1])
+            return f"from {place[0]} import {_named_as(place[1], name)}"
         return None
 
     def _constant(self, name: str, value: Any, namespace: Namespace, user: str) -> None:
@@ -176,11 +176,15 @@ class _Module:
         latest_first = list(reversed(found))  # what a definition uses is found after it
         for name in sorted(latest_first, key=lambda name: (bool(found[name].after), found[name].rank)):
             place(name)
-        imports = ["from __future__ import annotations"] * self._lazy_annotations
+        imports = ["from __future__ import annotations"] if self._lazy_annotations else []
         imports += sorted(self._imports, key=lambda line: (line[0] != "i", line))
         constants = [ordered.pop(name) for name in list(ordered) if not found[name].rank and not found[name].after]
         head = "\n\n".join(filter(None, map("\n".join, (imports, constants))))
         return "\n\n\n".join(filter(None, [head, *ordered.values()])) + "\n"
+
+
+def _named_as(imported: str, name: str) -> str:
+    return imported if imported == name else f"{imported} as {name}"
 
 
 def _found_at(module: str, name: str) -> Any:
@@ -194,7 +198,8 @@ def _home_of(value: Any) -> tuple[str, str] | None:
         return None
     parts = module.split(".")
     places = [(".".join(parts[:depth]), name) for depth in range(1, len(parts) + 1)]
-    places = [("legation", name)] * module.startswith("legation_") + places
+    if module.startswith("legation_"):
+        places.insert(0, ("legation", name))
     return next((place for place in places if _found_at(*place) is value and find_module(place[0])), None)
 
 

@@ -13,7 +13,7 @@ from legation_director.experiments.programs.choice import program_for
 from legation_director.experiments.programs.program import Report, Round, State
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import Record, controls_file, slots_file
-from legation_director.experiments.stage import Stage, Standing
+from legation_director.experiments.stage import SiteStatus, Stage
 from legation_director.experiments.store import Files, Store
 from legation_director.registry import Registry
 from legation_protos.v1.exchange_pb2 import Task
@@ -38,7 +38,7 @@ class _Halt(Exception):
 
 
 class Driver:
-    """Sites' sessions take their tasks from `stage`, and hand their replies to `stand`, `accept` and `refuse`."""
+    """Sites' sessions take their tasks from `stage`, and hand their replies to `set_status`, `accept` and `refuse`."""
 
     def __init__(self, record: Record, job: Job, store: Store, registry: Registry) -> None:
         self.record, self.job = record, job
@@ -48,7 +48,7 @@ class Driver:
         self.stages = Changes()
         self.commits = Changes()
         self.data = dict(record.progress.data)
-        self.standing: dict[str, Standing] = {}
+        self.statuses: dict[str, SiteStatus] = {}
         self.unfit: dict[str, Failure] = {}
         """Sites that can take no part at all."""
         self.failed_to_start: set[str] = set()
@@ -105,19 +105,19 @@ class Driver:
             cohort=self._progress.cohort,
         )
 
-    def stand(self, site: str, standing: Standing | None) -> None:
+    def set_status(self, site: str, status: SiteStatus | None) -> None:
         """Takes what a site says of itself, or None once it is no longer connected."""
-        if standing:
-            self.standing[site] = standing
+        if status:
+            self.statuses[site] = status
         else:
-            self.standing.pop(site, None)
+            self.statuses.pop(site, None)
         if self.stage and not self.stage.is_task:
             self._count_if_ready(self.stage, site)
         self.notify()
 
     def _count_if_ready(self, stage: Stage, site: str) -> None:
         stage.tally.answered.discard(site)
-        if site in self.standing and self.standing[site].kind == "ready" and stage.tally.awaits(site):
+        if site in self.statuses and self.statuses[site].kind == "ready" and stage.tally.awaits(site):
             stage.tally.answered.add(site)
 
     def accept(self, stage: Stage, site: str, answer: Answer, state: str) -> None:
@@ -149,7 +149,8 @@ class Driver:
             self.notify()
 
     def spool(self, size: int) -> Blob:
-        in_memory = size * len(self._plan.sites) * (1 + self.job.controls) <= MEMORY_BYTES
+        parts = 2 if self.job.controls else 1
+        in_memory = size * parts * len(self._plan.sites) <= MEMORY_BYTES
         return MemoryBlob(size) if in_memory else FileBlob.temporary(self.record.folder, size)
 
     def _allocate(self, name: str, size: int, header: bytes) -> Blob:
@@ -160,10 +161,10 @@ class Driver:
         return StoredBlob.create(self.record.folder / name, size, header)
 
     def waiting_for(self) -> dict[str, str]:
-        return self.stage.waiting_for(self.standing, self._registry) if self.stage else {}
+        return self.stage.waiting_for(self.statuses, self._registry) if self.stage else {}
 
     def site_progress(self) -> dict[str, str]:
-        return self.stage.progress(self.standing, self._registry) if self.stage else {}
+        return self.stage.progress(self.statuses, self._registry) if self.stage else {}
 
     def status(self) -> str:
         is_at_work = bool(self.stage and self.stage.is_task)
@@ -283,7 +284,7 @@ class Driver:
         self.stages.announce()
         try:
             while not self._halt:
-                away = stage.absences(self.standing, self._registry) if self._has_enough(tally) else ()
+                away = stage.absences(self.statuses, self._registry) if self._has_enough(tally) else ()
                 verdict = tally.verdict(away, now := clock())
                 if isinstance(verdict, Failure):
                     raise _Halt("failed", verdict)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from legation_director.experiments.rows import Pooled, Row, metric_names, rows_that_count, undefined_metrics
+from legation_director.experiments.rows import PooledNames, Row, metric_names, rows_that_count, undefined_metrics
 from legation_shared.errors import InvalidArgument, choices
 from legation_shared.experiments.job import digest_of
 from legation_shared.experiments.metrics import as_number
@@ -61,12 +61,12 @@ class Progress:
     def to_json(self) -> str:
         return json.dumps(vars(self))
 
-    def after(self, plan: Plan, rows: list[Row], pooled: Pooled = ()) -> "Progress":
+    def after(self, plan: Plan, rows: list[Row], pooled: PooledNames = ()) -> "Progress":
         """The progress once the round with these metrics is done."""
         moved = replace(self, round=self.round + 1)._counted(plan, rows, pooled)
         return moved._with_best(plan, rows, pooled) if plan.best else moved
 
-    def after_evaluating(self, plan: Plan, rows: list[Row], pooled: Pooled = ()) -> "Progress":
+    def after_evaluating(self, plan: Plan, rows: list[Row], pooled: PooledNames = ()) -> "Progress":
         return replace(self, evaluated=True)._counted(plan, rows, pooled)
 
     def with_sites(self, sites: list[str]) -> "Progress":
@@ -81,7 +81,7 @@ class Progress:
     def is_out_of_patience(self, plan: Plan) -> bool:
         return bool(plan.patience and self.round - max(self.best_round, self.patience_from) >= plan.patience)
 
-    def _counted(self, plan: Plan, rows: list[Row], pooled: Pooled) -> "Progress":
+    def _counted(self, plan: Plan, rows: list[Row], pooled: PooledNames) -> "Progress":
         overall = [row for row in rows if row["site"] is None]
         answered = [(row["phase"], row["site"]) for row in rows if row["site"]]
         asked: set[tuple[str, str]] = set()
@@ -96,7 +96,7 @@ class Progress:
             undefined=_raised(self.undefined, sorted(set(undefined_metrics(rows, pooled)))),
         )
 
-    def scored_on(self, plan: Plan, rows: list[Row], pooled: Pooled = ()) -> "Progress":
+    def scored_on(self, plan: Plan, rows: list[Row], pooled: PooledNames = ()) -> "Progress":
         """Takes the phase and the sites of the best score from these rows."""
         name = plan.best[0] if plan.best else ""
         validated = any(row["phase"] == "validate" and name in row for row in rows)
@@ -104,7 +104,7 @@ class Progress:
         counted = rows_that_count([row for row in rows if row["phase"] == phase], name, pooled)
         return replace(self, best_phase=phase, best_sites=[row["site"] for row in counted], compared=self.round)
 
-    def _with_best(self, plan: Plan, rows: list[Row], pooled: Pooled) -> "Progress":
+    def _with_best(self, plan: Plan, rows: list[Row], pooled: PooledNames) -> "Progress":
         """Only scores of one phase and the same sites are compared. A score over more sites starts afresh."""
         assert plan.best
         name, direction = plan.best

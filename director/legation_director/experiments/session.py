@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable
 
 from legation_director.experiments.driver import Driver
 from legation_director.experiments.exchange import Answer, Ask, Failure
-from legation_director.experiments.stage import Stage, Standing
+from legation_director.experiments.stage import SiteStatus, Stage
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.data.fingerprints import mismatch
 from legation_shared.errors import Damaged, InvalidArgument, Unavailable
@@ -46,7 +46,7 @@ class Session:
             self._ended = True
             if self._stage and self._stage.tally.awaits(self._site):
                 self._note_drop(self._stage)
-            self._driver.stand(self._site, None)
+            self._driver.set_status(self._site, None)
             self._call.end(Unavailable("This task is no longer wanted."))
 
     def _note_drop(self, stage: Stage) -> None:
@@ -112,7 +112,7 @@ class Session:
         driver, site = self._driver, self._site
         timeout = driver.record.plan.round_timeout
         seconds = timeout and max(timeout, LEAST_START_SECONDS)
-        driver.stand(site, Standing("busy"))
+        driver.set_status(site, SiteStatus("busy"))
         try:
             reply = await self._expect("ready", seconds)
         except TimeoutError:
@@ -125,7 +125,7 @@ class Session:
             return False
         driver.data[site], self._is_ready = reply.ready, True
         driver.failed_to_start.discard(site)
-        driver.stand(site, Standing("ready"))
+        driver.set_status(site, SiteStatus("ready"))
         return True
 
     async def _expect(self, wanted: str, seconds: float | None = None) -> pb.Reply | None:
@@ -158,12 +158,12 @@ class Session:
         if kind == "stalled":
             self._driver.note(f'Site "{self._site}" ' + (f"waits: {text}." if text else "goes on."))
         if kind == "awaiting":
-            standing = Standing("awaiting", text)
+            status = SiteStatus("awaiting", text)
         elif kind == "stalled" and text:
-            standing = Standing("stalled", text)
+            status = SiteStatus("stalled", text)
         else:
-            standing = Standing("ready" if self._is_ready else "busy", text)
-        self._driver.stand(self._site, standing)
+            status = SiteStatus("ready" if self._is_ready else "busy", text)
+        self._driver.set_status(self._site, status)
 
     async def _take_answer(self, stage: Stage) -> bool:
         """Whether the worker can take another task."""
@@ -179,7 +179,7 @@ class Session:
             raise InvalidArgument(f"It returned {len(answer.sizes)} part(s); expected {len(ask.answer)}.")
         parts = [await self._part(ask, at, size) for at, size in enumerate(answer.sizes)]
         self._stage = None
-        self._driver.standing[self._site] = Standing("ready")
+        self._driver.statuses[self._site] = SiteStatus("ready")
         self._driver.accept(stage, self._site, Answer(parts, answer.examples, answer.metrics), answer.state)
         return True
 
@@ -187,7 +187,8 @@ class Session:
         expected = ask.answer[at]
         sizes = range(expected.size, expected.size + 1) if isinstance(expected, Layout) else expected
         if size not in sizes:
-            raise InvalidArgument(f"It returned {size:,} bytes; expected {'at most ' * (len(sizes) > 1)}{sizes[-1]:,}.")
+            wanted = f"at most {sizes[-1]:,}" if len(sizes) > 1 else f"{sizes[0]:,}"
+            raise InvalidArgument(f"It returned {size:,} bytes; expected {wanted}.")
         part = self._driver.spool(size)
         async for piece in self._inflow.pieces(size):
             part.append(piece)

@@ -8,7 +8,7 @@ from legation_director.experiments.exchange import READY, Answer, Ask, Tally
 from legation_director.registry import Registry
 
 
-class Standing(NamedTuple):
+class SiteStatus(NamedTuple):
     """What a connected site last said of itself."""
 
     kind: Literal["awaiting", "stalled", "busy", "ready"]
@@ -27,11 +27,11 @@ class Stage:
     def is_task(self) -> bool:
         return self.ask.operation != READY
 
-    def absences(self, standing: dict[str, Standing], registry: Registry) -> dict[str, str]:
+    def absences(self, statuses: dict[str, SiteStatus], registry: Registry) -> dict[str, str]:
         """The sites that it lacks and that are not at work on it, each with the reason."""
         found = {}
         for site in self.tally.missing():
-            kind, text = standing.get(site, Standing("busy"))
+            kind, text = statuses.get(site, SiteStatus("busy"))
             if site not in registry.online:
                 found[site] = "offline"
             elif kind == "awaiting":
@@ -40,9 +40,9 @@ class Stage:
                 found[site] = text
         return found
 
-    def waiting_for(self, standing: dict[str, Standing], registry: Registry) -> dict[str, str]:
+    def waiting_for(self, statuses: dict[str, SiteStatus], registry: Registry) -> dict[str, str]:
         """The absences, and the sites that are at work but held up."""
-        found = self.absences(standing, registry)
+        found = self.absences(statuses, registry)
         for site in self.tally.missing():
             if site not in found and (trouble := registry.trouble(site)):
                 found[site] = trouble
@@ -50,15 +50,15 @@ class Stage:
                 found[site] = f"{found.get(site, 'at work')}, after losing its connection {drops} times in this round"
         return found
 
-    def progress(self, standing: dict[str, Standing], registry: Registry) -> dict[str, str]:
+    def progress(self, statuses: dict[str, SiteStatus], registry: Registry) -> dict[str, str]:
         """For each site that was asked, how far it has got."""
-        found = self.absences(standing, registry)
+        found = self.absences(statuses, registry)
         for site in self.tally.sites:
             if site in self.tally.failed:
                 found[site] = "failed"
             elif site in self.tally.answered:
                 found[site] = "done" if self.is_task else "ready"
             elif site not in found:
-                said = standing.get(site, Standing("busy"))
+                said = statuses.get(site, SiteStatus("busy"))
                 found[site] = said.text or (self.ask.operation if said.kind == "ready" else "starting")
         return found

@@ -9,8 +9,8 @@ from typing import Any
 import grpc
 
 from legation_envoy.experiments.holdings import Holdings
-from legation_envoy.experiments.relaying import TaskRelay
 from legation_envoy.experiments.resources import SiteResources
+from legation_envoy.experiments.supervisor import Supervisor
 from legation_envoy.experiments.worker import Worker
 from legation_envoy.policy.approvals import Subject
 from legation_envoy.policy.gate import POLL_SECONDS, Gate, Refusal, Withdrawn
@@ -114,7 +114,7 @@ class Assignment:
         return " ".join(found)
 
     async def _work(self, job: Job, fingerprints: str) -> None:
-        """Starts a worker and relays its tasks. Returns once the director has been told why that ended."""
+        """Starts a worker and has it run the tasks. Returns once the director has been told why that ended."""
         resources, gate = self._resources, self._gate
         with closing(await gate.write(lambda: Scratch(for_sockets=True))) as scratch:
             if job.attachments:
@@ -123,11 +123,11 @@ class Assignment:
             resources.devices[device] += 1
             try:
                 with closing(Worker(gate.label, scratch, resources.account)) as worker:
-                    relay = TaskRelay(self._id, job, gate, worker, self._inflow, self._holdings)
+                    supervisor = Supervisor(self._id, job, gate, worker, self._inflow, self._holdings)
                     start = pb.WorkerStart(job=job.to_message(), site=resources.catalogue.site, device=device)
                     await first_of(
-                        relay.run(start, fingerprints, self._secret(job, fingerprints)),
-                        relay.report_progress(),
+                        supervisor.run(start, fingerprints, self._secret(job, fingerprints)),
+                        supervisor.report_progress(),
                         worker.serve_data(resources.catalogue, resources.gatherer),
                     )
             finally:

@@ -24,7 +24,7 @@ from legation_shared.order.permutation import derive_seed
 _KEPT = "\0legation"  # marks a stored state that also holds Legation's own values
 
 
-class Outcome(NamedTuple):
+class Response(NamedTuple):
     reply: pb.WorkerReply
     content: Sequence[Buffer] = ()
 
@@ -34,7 +34,7 @@ class Tasks:
         self._job, self._site, self._code = job, site, code
         self._kept: dict[str, Any] = {}  # beside site.state: the control variate, and the scores of the last AUCs
 
-    def load(self) -> Outcome:
+    def load(self) -> Response:
         try:
             self._module = load_source(self._job.files, self._code, derive_seed(self._job.seed))
             if self._job.torch:
@@ -45,20 +45,20 @@ class Tasks:
             return _problem(f'The package "{error.name}" is not installed. Ask the site\'s operator.')
         except BaseException as error:
             return self._raised(error)
-        return Outcome(pb.WorkerReply(ready=True))
+        return Response(pb.WorkerReply(ready=True))
 
-    def run(self, task: pb.Task, state: Buffer, parts: list[memoryview], draws: bytes) -> Outcome:
+    def run(self, task: pb.Task, state: Buffer, parts: list[memoryview], draws: bytes) -> Response:
         site = self._site
         try:
             self._restore(state)
             if task.operation == "rank":
-                return self._outcome(pb.Answer(), self._counts(parts))
+                return self._response(pb.Answer(), self._counts(parts))
             result = self._call(task, parts, draws)
             examples = site._source(site._default).length if task.operation in ("train", "validate") else 0
         except BaseException as error:
             return self._raised(error)
         try:
-            return self._outcome(*self._answer(task, result, examples))
+            return self._response(*self._answer(task, result, examples))
         except InvalidArgument as error:
             return _problem(str(error))
         except Exception as error:
@@ -118,7 +118,7 @@ class Tasks:
             counts.append([raw_bytes(metrics.counts_between(keys, np.frombuffer(edges, np.uint64)))])
         return counts
 
-    def _outcome(self, answer: pb.Answer, parts: list[list[Buffer]]) -> Outcome:
+    def _response(self, answer: pb.Answer, parts: list[list[Buffer]]) -> Response:
         site = self._site
         stored = {_KEPT: self._kept, "state": site.state} if self._kept else site.state
         try:
@@ -128,9 +128,9 @@ class Tasks:
         answer.sizes.extend(sum(map(len, part)) for part in parts)
         saved = [pb.WorkerReply.Saved(name=name, size=len(data)) for name, data in site._saved.items()]
         reply = pb.WorkerReply(answer=answer, state_size=sum(map(len, state)), saved=saved)
-        return Outcome(reply, [*state, *site._saved.values(), *(buffer for part in parts for buffer in part)])
+        return Response(reply, [*state, *site._saved.values(), *(buffer for part in parts for buffer in part)])
 
-    def _raised(self, error: BaseException) -> Outcome:
+    def _raised(self, error: BaseException) -> Response:
         """With the researcher's own frames only."""
         message = "".join(traceback.format_exception_only(error)).strip()
         raised = pb.WorkerReply.Raised(type=type(error).__name__, message=_sendable(message[:MAX_TEXT]))
@@ -138,11 +138,11 @@ class Tasks:
             if frame.filename.startswith(f"{self._code}/"):
                 path = frame.filename.removeprefix(f"{self._code}/")
                 raised.frames.add(path=path, line=frame.lineno or 0, function=frame.name)
-        return Outcome(pb.WorkerReply(raised=raised))
+        return Response(pb.WorkerReply(raised=raised))
 
 
-def _problem(text: str) -> Outcome:
-    return Outcome(pb.WorkerReply(problem=_sendable(text)))
+def _problem(text: str) -> Response:
+    return Response(pb.WorkerReply(problem=_sendable(text)))
 
 
 def _sendable(text: str) -> str:

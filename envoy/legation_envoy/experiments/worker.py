@@ -19,7 +19,7 @@ from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import ConfigError
 from legation_shared.experiments.job import MAX_TEXT
 from legation_shared.scratch import Scratch
-from legation_shared.streams.socket_link import Requests, serve_link
+from legation_shared.streams.socket_link import RowRequests, serve_link
 from legation_shared.wire.flow import Inflow, socket_messages, socket_send
 from legation_shared.wire.framing import widen
 
@@ -109,7 +109,7 @@ class Worker:
             await socket_send(self.socket, buffers)
 
     async def serve_data(self, catalogue: Catalogue, gatherer: Gatherer) -> None:
-        async def answer(opening: tuple[str, str | None], requests: Requests) -> AsyncGenerator[list[Buffer], None]:
+        async def answer(opening: tuple[str, str | None], requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
             """Without a fingerprint, the worker asks for the dataset's survey."""
             name, fingerprint = opening
             if fingerprint is None:

@@ -46,17 +46,17 @@ def _serve(envoy: socket.socket) -> None:
     tasks = Tasks(job, Site(start.site, start.device, folder), folder / "code")
     process, validated = os.getpid(), blank(0)
     with guaranteed_determinism() if job.deterministic else nullcontext():
-        outcome = tasks.load()
+        response = tasks.load()
         while os.getpid() == process:  # a child that the task forked must not answer too
-            send(envoy, [framed(outcome.reply), *outcome.content])
-            del outcome
+            send(envoy, [framed(response.reply), *response.content])
+            del response
             order = unframed(pb.WorkerTask, receive(envoy))
             task, state = order.task, fill(envoy, blank(order.state_size))
             parts = [validated] if task.reuse else []
             parts += [fill(envoy, blank(size)) for size in task.sizes[len(parts) :]]
             if task.operation != "rank":  # a copy, as validate may change what it is given
                 validated = np.array(parts[0]).data if task.operation == "validate" else blank(0)
-            outcome = tasks.run(task, state, parts, unframed(pb.WorkerDraws, receive(envoy)).secret)
+            response = tasks.run(task, state, parts, unframed(pb.WorkerDraws, receive(envoy)).secret)
             del state, parts
 
 

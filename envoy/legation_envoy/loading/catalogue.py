@@ -113,7 +113,8 @@ class Catalogue:
             shapes[name] = list(map(str, _shape_of(field) if shape is None else shape))
         return pb.SiteReport(
             vocabularies={
-                k: pb.Vocabulary(digest=m.digest, line=m.line(k) * m.written) for k, m in self.vocabularies.items()
+                key: pb.Vocabulary(digest=words.digest, line=words.line(key) if words.written else "")
+                for key, words in self.vocabularies.items()
             },
             description=self._declared["description"],
             sample_shape=shapes["sample_shape"],

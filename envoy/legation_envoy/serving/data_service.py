@@ -9,7 +9,7 @@ import numpy as np
 
 from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.policy.access import AccessPolicy
-from legation_envoy.serving.gathering import Gatherer, Request, Rows
+from legation_envoy.serving.gathering import EncodedRows, Gatherer, Request
 from legation_protos.v1 import data_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.errors import InvalidArgument, Unavailable
@@ -34,7 +34,7 @@ class _Ledger:
         self._bytes: Counter[str] = Counter()
         self._recorded: set[str] = set()
 
-    def add(self, part: Rows) -> None:
+    def add(self, part: EncodedRows) -> None:
         if part.length:
             size = sum(map(len, part.buffers))
             self._samples[part.dataset] += part.length

@@ -25,7 +25,7 @@ _WORTH_SHARING_SECONDS = 0.005
 Request = tuple[str, str, Indices, int]  # dataset, fingerprint, indices, seed
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     buffers: list[Buffer]
     """Encoded rows, or an encoded error."""
     dataset: str = ""
@@ -51,7 +51,7 @@ class Gatherer:
 
     async def answer(
         self, requests: AsyncIterator[Request], part_bytes: int = PART_BYTES
-    ) -> AsyncGenerator[Rows, None]:
+    ) -> AsyncGenerator[EncodedRows, None]:
         """Yields encoded parts in order, and ends with an encoded error if one occurs.
 
         Only one part more than there are loaders is ever held, whatever the consumer asks for.
@@ -69,7 +69,7 @@ class Gatherer:
             if isinstance(raised, SampleError | DataChanged):
                 log.warning("%s", raised, exc_info=raised.__cause__)
             error = public_error(raised)
-            yield Rows(encode_error(type(error)(f'Site "{self._catalogue.site}": {error}')))
+            yield EncodedRows(encode_error(type(error)(f'Site "{self._catalogue.site}": {error}')))
         finally:
             unfinished = [planner, *filter(None, (parts.get_nowait() for _ in range(parts.qsize())))]
             asyncio.gather(*unfinished, return_exceptions=True).cancel()
@@ -99,9 +99,9 @@ class Gatherer:
                 parts.put_nowait(asyncio.ensure_future(self._load(name, part, seed, cost)))
                 start += len(part)
 
-    async def _load(self, name: str, indices: Indices, seed: int, cost: _Cost) -> Rows:
+    async def _load(self, name: str, indices: Indices, seed: int, cost: _Cost) -> EncodedRows:
         buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices, seed)
         # The estimates rise at once and fall by steps, as a few small samples say little about the next.
         cost.size = max(sum(map(len, buffers)) / len(indices), cost.size / 16)
         cost.seconds = max(seconds / len(indices), cost.seconds / 16, 1e-9)
-        return Rows(list(buffers), name, len(indices))
+        return EncodedRows(list(buffers), name, len(indices))

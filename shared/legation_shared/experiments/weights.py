@@ -79,7 +79,8 @@ class Layout:
     def flatten(self, weights: Any) -> Iterator[Buffer]:
         """Checks every tensor at once, then yields their bytes without copying."""
         arrays = as_arrays(weights)
-        for name in sorted(arrays.keys() ^ self._places.keys()):
+        if differing := arrays.keys() ^ self._places.keys():
+            name = min(differing)
             problem = "is not in the model" if name in arrays else "is missing"
             raise InvalidArgument(f'The tensor "{name}" {problem}. Return exactly the names that were submitted.')
         for name, (dtype, shape, _, _) in self._places.items():

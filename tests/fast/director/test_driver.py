@@ -13,7 +13,7 @@ from legation_director.experiments import driver as driving
 from legation_director.experiments.driver import Driver
 from legation_director.experiments.exchange import Answer, Failure
 from legation_director.experiments.record import FIRST_WEIGHTS
-from legation_director.experiments.stage import Standing
+from legation_director.experiments.stage import SiteStatus
 from legation_director.experiments.store import Store
 from legation_shared.experiments.blobs import MemoryBlob
 from legation_shared.experiments.plan import Plan
@@ -38,7 +38,7 @@ def drive(store, job, scenario, ready="ab", **settings):
         await store.add(record, job)
         driver = Driver(record, job, store, SimpleNamespace(online={"a", "b"}, trouble=lambda site: ""))
         for site in ready:
-            driver.stand(site, Standing("ready"))
+            driver.set_status(site, SiteStatus("ready"))
         async with asyncio.timeout(20):
             await asyncio.gather(driver.run(), scenario(driver))
 
@@ -101,14 +101,14 @@ def test_getting_ready_ends_at_the_timeout_once_enough_sites_are(store):
 
 def test_waiting_for_approval_is_not_timed(store):
     async def scenario(driver):
-        driver.stand("b", Standing("awaiting", "digest"))
+        driver.set_status("b", SiteStatus("awaiting", "digest"))
         while not driver.stage:
             await driver.stages.next()
         driver.stage.tally.deadline = 0
         driver.notify()
         await asyncio.sleep(0)
         assert driver.status() == "awaiting_approval"
-        driver.stand("b", Standing("ready"))
+        driver.set_status("b", SiteStatus("ready"))
         stage = await asked(driver, 1)
         for site in "ab":
             driver.accept(stage, site, update(1), "")

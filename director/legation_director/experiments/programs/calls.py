@@ -11,7 +11,7 @@ from legation_shared.experiments.job import MAX_RESULT_BYTES, Job
 from legation_shared.experiments.plan import Plan
 
 
-class Calls:
+class Calling:
     """A round is one call. "run" has one, with the job's params; "call" has any number, each with its own."""
 
     slots_size = 0

@@ -1,6 +1,6 @@
 """Which program runs an experiment."""
 
-from legation_director.experiments.programs.calls import Calls
+from legation_director.experiments.programs.calls import Calling
 from legation_director.experiments.programs.program import Allocate, Program
 from legation_director.experiments.programs.scaffold import ScaffoldTraining
 from legation_director.experiments.programs.training import Training
@@ -10,7 +10,7 @@ from legation_shared.experiments.plan import Plan
 
 def program_for(job: Job, plan: Plan, allocate: Allocate) -> Program:
     if job.functions.keys() & {"run", "call"}:
-        return Calls(job, plan)
+        return Calling(job, plan)
     if job.controls:
         return ScaffoldTraining(job, plan, allocate)
     return Training(job, plan, allocate)

@@ -23,7 +23,7 @@ class _Died(Exception):
     pass
 
 
-class TaskRelay:
+class Supervisor:
     def __init__(
         self, experiment: str, job: Job, gate: Gate, worker: Worker, inflow: Inflow, holdings: Holdings
     ) -> None:
@@ -40,7 +40,7 @@ class TaskRelay:
             if reply.ready:
                 gate.require_approval()
                 await gate.tell(pb.Reply(ready=fingerprints), worker.take_output())
-                reply = await self._relay_tasks(secret)
+                reply = await self._run_tasks(secret)
             await gate.pass_failure(self._job, reply, worker.take_output())
         except _Died:
             await gate.tell(pb.Reply(died=await worker.exit_cause()), worker.take_output())
@@ -58,7 +58,7 @@ class TaskRelay:
                     told = self._task.round, news
                     await self._gate.tell(pb.Reply(progress=news))
 
-    async def _relay_tasks(self, secret: bytes) -> pb.WorkerReply:
+    async def _run_tasks(self, secret: bytes) -> pb.WorkerReply:
         """Returns the first reply that is no answer."""
         while True:
             task = await self._inflow.message(pb.Task)
@@ -98,12 +98,14 @@ class TaskRelay:
     async def _hand_over(self, task: pb.Task, state: bytes, secret: bytes) -> None:
         """A call's params and state are the user's free choice, so its random draws follow from them too."""
         is_call = task.operation == "call"
-        chosen = hashlib.sha256(f"{task.round} {task.operation} {task.cohort} {len(state) * is_call}".encode())
-        chosen.update(state if is_call else b"")
+        chosen = hashlib.sha256(f"{task.round} {task.operation} {task.cohort}".encode())
+        if is_call:
+            chosen.update(hashlib.sha256(state).digest())
         unsent: list[Buffer] = [framed(pb.WorkerTask(task=task, state_size=len(state))), state]
         left = sum(task.sizes[1:] if task.reuse else task.sizes)
         async for piece in self._inflow.pieces(left):
-            chosen.update(piece if is_call else b"")
+            if is_call:
+                chosen.update(piece)
             unsent.append(piece)
             left -= len(piece)
             if left:
