@@ -16,6 +16,7 @@ from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 from legation_shared.wire.flow import CHUNK_BYTES
 from legation_shared.wire.framing import framed, to_messages
 
+_UNKNOWN = "0" * 64
 _LEFT_OUT = (".git", ".cache", ".ipynb_checkpoints", "__pycache__", ".DS_Store")
 
 
@@ -32,21 +33,26 @@ def attachments_of(paths: dict[str, str]) -> list[Attachment]:
     found = []
     try:
         for name, root in paths.items():
+            if os.path.isfile(root):
+                found.append(Attachment(name, Path(root).name, os.path.getsize(root), _UNKNOWN, alone=True))
+                continue
             found += [
-                Attachment(name, path, Path(root, path).stat().st_size, "0" * 64) for path in _files_in(name, root)
+                Attachment(name, path, Path(root, path).stat().st_size, _UNKNOWN) for path in _files_in(name, root)
             ]
         check_attachments(found)
-        return sorted(file._replace(sha256=sha256_of(Path(paths[file.name], file.path))) for file in found)
+        return sorted(file._replace(sha256=sha256_of(_place_of(file, paths))) for file in found)
     except OSError as error:
         raise InvalidArgument(
             f"files: cannot read {error.filename}: {error.strerror}. Fix it, or leave it out."
         ) from None
 
 
+def _place_of(file: Attachment, paths: dict[str, str]) -> Path:
+    return Path(paths[file.name]) if file.alone else Path(paths[file.name], file.path)
+
+
 def _files_in(name: str, root: str) -> list[str]:
     """Their paths within `root`. Links are followed, as a model in a download cache consists of them."""
-    if os.path.isfile(root):
-        return [""]
     if not os.path.isdir(root):
         raise NotFound(f'files["{name}"] is {root}, which is no file or folder. Check the path.')
     files, folders = [], [(Path(root), {Path(root).resolve()})]
@@ -69,7 +75,7 @@ def _files_in(name: str, root: str) -> list[str]:
 
 def upload(connection: Connection, attachments: list[Attachment], paths: dict[str, str]) -> None:
     """After a cut it goes on from the last byte that arrived, and waits afresh for the director."""
-    places = {file.sha256: Path(paths[file.name], file.path) for file in attachments}
+    places = {file.sha256: _place_of(file, paths) for file in attachments}
     sizes = {file.sha256: file.size for file in attachments}
     wanted = pb.FileParts(parts=[pb.FilePart(sha256=sha256, size=size) for sha256, size in sizes.items()])
     director, lacked = connection.director, None

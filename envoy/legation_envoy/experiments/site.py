@@ -9,6 +9,7 @@ from legation_envoy.experiments.controls import Correction
 from legation_shared.data.survey import Survey
 from legation_shared.errors import InvalidArgument, NotFound, choices
 from legation_shared.experiments.forms import safetensors_of
+from legation_shared.experiments.job import Attachment
 from legation_shared.identity.principal import check_name
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.sites import SitesSource, decode_reply
@@ -38,11 +39,14 @@ class Site:
         state: Arrays, tensors and plain values that stay at the site from one task to the next.
     """
 
-    def __init__(self, name: str, device: str, folder: Path) -> None:
+    def __init__(self, name: str, device: str, folder: Path, attachments: list[Attachment]) -> None:
         self.name, self.device = name, device
         self.round = self.rounds = self.seed = 0
         self.state: dict[Any, Any] = {}
-        self._socket, self._files, self._default = str(folder / "data"), folder / "files", ""
+        self._socket, self._default = str(folder / "data"), ""
+        self._paths = {
+            file.name: folder / "files" / file.name / (file.path if file.alone else "") for file in attachments
+        }
         self._saved: dict[str, bytes] = {}
         self._correction: Correction | None = None
         self._sources: dict[str, SitesSource] = {}
@@ -57,10 +61,9 @@ class Site:
 
     def path(self, name: str) -> Path:
         """The file or folder that `files=` delivered under that name. It is for reading only."""
-        known = sorted(path.name for path in self._files.glob("*"))
-        if name not in known:
-            raise NotFound(f"The experiment delivers no file {name!r}. {choices(str(name), known)}")
-        return self._files / name
+        if name not in self._paths:
+            raise NotFound(f"The experiment delivers no file {name!r}. {choices(str(name), self._paths)}")
+        return self._paths[name]
 
     def save(self, name: str, weights: Any) -> None:
         """Keeps weights for the site's operator, in place of any saved under that name. They never leave the site."""

@@ -43,7 +43,7 @@ def _serve(envoy: socket.socket) -> None:
     start, folder = unframed(pb.WorkerStart, receive(envoy)), Path.cwd()
     job = Job.from_message(start.job, bytes(fill(envoy, blank(start.job.params_size))))
     _write_code(envoy, job, folder / "code")
-    tasks = Tasks(job, Site(start.site, start.device, folder), folder / "code")
+    tasks = Tasks(job, Site(start.site, start.device, folder, job.attachments), folder / "code")
     process, validated = os.getpid(), blank(0)
     with guaranteed_determinism() if job.deterministic else nullcontext():
         response = tasks.load()

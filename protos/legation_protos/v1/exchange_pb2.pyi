@@ -30,16 +30,18 @@ class Job(_message.Message):
         dataset: str
         def __init__(self, name: _Optional[str] = ..., function: _Optional[str] = ..., dataset: _Optional[str] = ...) -> None: ...
     class Attachment(_message.Message):
-        __slots__ = ("name", "path", "size", "sha256")
+        __slots__ = ("name", "path", "size", "sha256", "alone")
         NAME_FIELD_NUMBER: _ClassVar[int]
         PATH_FIELD_NUMBER: _ClassVar[int]
         SIZE_FIELD_NUMBER: _ClassVar[int]
         SHA256_FIELD_NUMBER: _ClassVar[int]
+        ALONE_FIELD_NUMBER: _ClassVar[int]
         name: str
         path: str
         size: int
         sha256: str
-        def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., size: _Optional[int] = ..., sha256: _Optional[str] = ...) -> None: ...
+        alone: bool
+        def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., size: _Optional[int] = ..., sha256: _Optional[str] = ..., alone: bool = ...) -> None: ...
     USER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]

@@ -37,9 +37,11 @@ class Attachment(NamedTuple):
 
     name: str
     path: str
-    """Within the folder of that name, or "" for a single file."""
+    """Within the folder of that name."""
     size: int
     sha256: str
+    alone: bool = False
+    """Whether the name stands for this file, and not for the folder."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Job:
             ties=form.ties,
             origin=message.origin,
             outline=message.outline,
-            attachments=[Attachment(a.name, a.path, a.size, a.sha256) for a in message.attachments],
+            attachments=[Attachment(a.name, a.path, a.size, a.sha256, a.alone) for a in message.attachments],
             packages=list(message.packages),
             controls=message.controls,
         )
@@ -179,8 +181,8 @@ def check_attachments(attachments: list[Attachment]) -> None:
         )
     places: set[tuple[str, ...]] = set()
     folders: set[tuple[str, ...]] = set()
-    for name, path, _, sha256 in attachments:
-        parts = check_name("file", name), *(path.split("/") if path else ())
+    for name, path, _, sha256, _ in attachments:
+        parts = check_name("file", name), *path.split("/")
         if len(path) > 1000 or not path.isprintable() or {"", ".", ".."} & set(parts):
             raise InvalidArgument(f'{path!r:.100} in "{name}" is not a plain path within a folder. Rename it.')
         check_sha256(sha256)

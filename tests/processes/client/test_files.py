@@ -18,6 +18,7 @@ def digests(site):
 
 
 def train(site, weights):
+    assert site.path("base").name == "base.bin"
     return weights, {"size": site.path("base").stat().st_size}
 
 

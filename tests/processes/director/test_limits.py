@@ -46,7 +46,7 @@ def capped(tmp_path_factory):
         (submission(tensors=[("w", "float32", (1 << 30,), True)]), "ended early"),
         (submission(functions={"sum": "f"}, datasets={"sum": "train"}), "this release knows train and validate"),
         (submission(attachments=[Attachment("base", "../x", 1, "0" * 64)]), "not a plain path"),
-        (submission(attachments=[Attachment("base", "", 1 << 41, "0" * 64)]), "Deliver only what the task needs"),
+        (submission(attachments=[Attachment("base", "x", 1 << 41, "0" * 64)]), "Deliver only what the task needs"),
         (submission(unknown=b"\xf8\x07\x01"), "something that this release does not know"),
     ],
     ids=range(13),
