@@ -242,14 +242,15 @@ class Manager:
             record = self.own(wanted, user, or_admin=True)
             if not record.outcome:
                 raise Conflict(f'Experiment "{record.name}" has not ended. Cancel it first.')
-            attached = self.store.attached(record.user)
+            # The files of a call, or of an experiment that never began, are likely to be wanted again.
+            freed = self.store.attached(record.user) if record.progress.answered else set()
             await self.store.delete(record)
             del self.records[record.id]
             self.deletions += 1
             self._on_change()
             self.audit.record("deleted", user=user, experiment=record.name)
             arriving = {attachment.sha256 for job in self._arriving.values() for attachment in job.attachments}
-            await self.uploads.tidy(record.user, self.store.attached(record.user) | arriving, attached)
+            await self.uploads.tidy(record.user, self.store.attached(record.user) | arriving, freed)
 
 
 async def _receive_weights(record: Record, layout: Layout, inflow: Inflow) -> str:

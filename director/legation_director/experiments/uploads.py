@@ -19,7 +19,9 @@ class Uploads:
         self._caches: dict[str, FileCache] = {}
 
     def _of(self, user: str) -> FileCache:
-        return self._caches.setdefault(user, FileCache(self._folder / user))
+        if user not in self._caches:
+            self._caches[user] = FileCache(self._folder / user)
+        return self._caches[user]
 
     async def lacking(self, user: str, wanted: Collection[FilePart]) -> list[FilePart]:
         """Those that are not here whole, each with the offset to go on from."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -20,6 +21,7 @@ class FileCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._verified: dict[str, tuple[int, int]] = {}
+        self._turns = [threading.RLock() for _ in range(256)]  # by the first byte of a hash
 
     def path(self, sha256: str) -> Path:
         return self._folder / check_sha256(sha256)
@@ -42,29 +44,41 @@ class FileCache:
 
     def offset(self, sha256: str) -> int:
         """How many of its bytes have arrived."""
-        partial = self._partial(sha256)
-        return partial.stat().st_size if partial.exists() else 0
+        try:
+            return self._partial(sha256).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def _turn(self, sha256: str) -> "threading.RLock":
+        return self._turns[int(sha256[:2], 16)]
 
     def write(self, sha256: str, offset: int, data: Buffer) -> None:
-        private_folder(self._folder)
-        with open(owner_only(str(self._partial(sha256)), os.O_WRONLY | os.O_CREAT), "wb") as file:
-            file.seek(offset)
-            file.write(data)
+        partial = self._partial(sha256)
+        with self._turn(sha256):
+            if self.path(sha256).exists():  # another writer has finished it
+                return
+            private_folder(self._folder)
+            with open(owner_only(str(partial), os.O_WRONLY | os.O_CREAT), "wb") as file:
+                file.seek(offset)
+                file.write(data)
 
     def finish(self, sha256: str) -> bool:
-        """Keeps what has arrived if it has that hash, and otherwise drops it. Returns which."""
-        self.write(sha256, 0, b"")
-        partial = self._partial(sha256)
-        if sha256_of(partial) != sha256:
-            partial.unlink()
-            return self.has(sha256)
-        with open(partial, "rb") as file:
-            os.fsync(file)
-        partial.chmod(0o400)
-        status = partial.rename(self.path(sha256)).stat()
-        sync_folder(self._folder)
-        self._verified[sha256] = status.st_size, status.st_mtime_ns
-        return True
+        """Keeps what has arrived if it has that hash, and otherwise drops it. Returns whether the file is here."""
+        path, partial = self.path(sha256), self._partial(sha256)
+        with self._turn(sha256):
+            if self.has(sha256):
+                return True
+            self.write(sha256, 0, b"")  # an empty file has had no write
+            if sha256_of(partial) != sha256:
+                partial.unlink()
+                return False
+            with open(partial, "rb") as file:
+                os.fsync(file)
+            partial.rename(path).chmod(0o400)
+            sync_folder(self._folder)
+            status = path.stat()
+            self._verified[sha256] = status.st_size, status.st_mtime_ns
+            return True
 
     def remove_unused(self, needed: Collection[str], seconds: float, at_once: Collection[str] = ()) -> None:
         """Removes what is not `needed`: after `seconds` without use or, for those in `at_once`, now."""

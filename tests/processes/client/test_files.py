@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -32,6 +33,14 @@ def test_a_folder_arrives_as_it_is(fed, tmp_path):
     assert fed.run(digests, files={"base": tmp_path / "model"}) == dict.fromkeys("abc", expected)
     with pytest.raises(legation.ExperimentFailed, match="no file 'base'.*\"bass\""):
         fed.run(digests, files={"bass": tmp_path / "model/empty"})
+
+
+def test_a_sweep_sends_one_file_from_several_threads(fed, tmp_path):
+    (tmp_path / "base.bin").write_bytes(content := os.urandom(30 << 20))
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(lambda name: fed.run(digests, sites=name, files={"base": tmp_path / "base.bin"}), "abc"))
+    sha256 = hashlib.sha256(content).hexdigest()
+    assert found == [{name: {".": sha256}} for name in "abc"] and (fed.home / "director/files/admin" / sha256).exists()
 
 
 def test_a_wrong_path_changes_nothing(fed, tmp_path):
