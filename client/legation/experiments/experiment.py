@@ -160,6 +160,8 @@ class Experiment(Tabular):
         request = pb.ResumeRequest(experiment=self.id, id=secrets.token_hex(16))
         if rounds is not None:
             request.rounds = whole_number("rounds", rounds, 0, 10**8)
+        if sites in ([], ()):
+            raise InvalidArgument("sites is empty. Name those that take part, or leave it out to keep them.")
         if sites is not None:
             request.sites.extend(Shards(self._connection.sites()).select(sites))
         self._call("Resume", request)

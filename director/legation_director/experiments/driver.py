@@ -58,6 +58,8 @@ class Driver:
         self._states = dict(record.progress.states)
         self._news = Changes()
         self._progress = record.progress  # may be one round ahead of the record's
+        if self._progress.sites not in ([], self._plan.sites):  # it is stored only with a round of the new sites
+            self._progress = self._progress.with_sites(self._plan.sites)
         self._call: Blob | None = None
         self._committing: asyncio.Task[None] | None = None
         self._halt: _Halt | None = None
@@ -139,7 +141,7 @@ class Driver:
 
     @property
     def awaits_call(self) -> bool:
-        is_idle = self._call is None and self._progress is self.record.progress
+        is_idle = self._call is None and self._progress.round == self.record.progress.round
         return "call" in self.job.functions and is_idle and not self._halt
 
     def call(self, number: int, params: Blob) -> None:

@@ -47,6 +47,8 @@ class Progress:
     """Whether the first weights have been validated, for rounds=0."""
     patience_from: int = 0
     """Rounds up to this one do not count against `patience`."""
+    sites: list[str] = field(default_factory=list)
+    """Those of the last round, or of the submission."""
     cohort: str = ""
     """A digest of the sites, and of every change to them."""
     examples: dict[str, float] = field(default_factory=dict)
@@ -72,7 +74,7 @@ class Progress:
     def with_sites(self, sites: list[str]) -> "Progress":
         """For other sites from here on. Their scores cannot be compared with the earlier ones."""
         cohort = digest_of([self.cohort, self.round, sites])[:32]
-        return replace(self, cohort=cohort, examples={}, best_value=None, patience_from=self.round)
+        return replace(self, sites=sites, cohort=cohort, examples={}, best_value=None, patience_from=self.round)
 
     def has_heard(self, site: str) -> bool:
         """Whether the site has trained or validated in any round."""

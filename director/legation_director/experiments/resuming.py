@@ -19,7 +19,7 @@ def resumed(
     record: Record, job: Job, request: ResumeRequest, reports: Mapping[str, SiteReport]
 ) -> tuple[Plan, Progress]:
     """The plan and the progress to go on with. Raises if it could not go on exactly."""
-    progress = replace(record.progress, resumed=request.id)
+    progress = replace(record.progress, resumed=request.id, sites=record.progress.sites or record.plan.sites)
     if not record.outcome:
         raise Conflict(f'Experiment "{record.name}" has not ended. Wait for it, or cancel it first.')
     if not progress.resumable:
@@ -28,7 +28,13 @@ def resumed(
             "state, so it cannot go on exactly. Submit again from exp.weights()."
         )
     rounds = request.rounds if request.HasField("rounds") else record.plan.rounds
-    plan = parse(Plan, vars(record.plan) | {"rounds": rounds, "sites": list(request.sites) or record.plan.sites})
+    sites = list(request.sites) or record.plan.sites
+    if set(job.functions) == {"validate"} and progress.evaluated:
+        raise InvalidArgument(f'Experiment "{record.name}" has no train function, and has validated. Submit another.')
+    try:
+        plan = parse(Plan, vars(record.plan) | {"rounds": rounds, "sites": sites})
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{error} A resume keeps the settings, so name more sites, or submit again.") from None
     has_nothing_left = rounds <= progress.round and (progress.round or progress.evaluated)
     if has_nothing_left and "call" not in job.functions:
         raise InvalidArgument(
@@ -39,8 +45,6 @@ def resumed(
     for site in plan.sites:
         if site in progress.data and site in reports:
             _check_data(site, job, progress.data[site], reports[site])
-    if plan.sites != record.plan.sites:
-        progress = progress.with_sites(plan.sites)
     if progress.is_out_of_patience(plan):
         progress = replace(progress, patience_from=progress.round)
     return plan, progress
@@ -50,7 +54,6 @@ def _check_data(site: str, job: Job, began_with: str, report: SiteReport) -> Non
     """Goes by the site's last report. The site's own word is checked again when it is ready."""
     reported = {dataset.name: dataset.fingerprint for dataset in report.datasets}
     names = job.required_datasets(job.functions).values()
-    if not all(reported.get(name) for name in names):
-        return
-    if cause := mismatch(began_with, " ".join(reported[name] for name in names)):
-        raise DataChanged(f'Site "{site}": {DATA_REFUSALS[cause]} Or leave it out, with exp.resume(sites=[...]).')
+    for name, fingerprint in zip(names, began_with.split(), strict=False):
+        if reported.get(name) and (cause := mismatch(fingerprint, reported[name])):
+            raise DataChanged(f'Site "{site}": {DATA_REFUSALS[cause]} Or leave it out, with exp.resume(sites=[...]).')

@@ -56,6 +56,19 @@ def test_resuming_after_restarts_with_other_sites(cluster):
     assert kept == {"a": 5, "b": 3, "c": 3}
 
 
+def test_other_sites_that_complete_no_round_leave_no_trace(fed):
+    def picky(site, weights):
+        assert site.name != "c"
+        return validate(site, weights)
+
+    options = {"validate": picky, "strategy": strategies.Scaffold(), "best": ("loss", "min"), "seed": 1}
+    whole, parted = (fed.submit(train, ZERO, rounds, sites=["a", "b"], **options).wait() for rounds in (5, 3))
+    with pytest.raises(legation.ExperimentFailed):
+        parted.resume(5, ["a", "b", "c"]).wait()
+    assert parted.resume(sites=["a", "b"]).wait().best_round == 2
+    assert_same(parted.weights(), whole.weights())
+
+
 def test_a_failed_or_cancelled_experiment_goes_on(fed, tmp_path):
     def train(site, weights, flag):
         import os
