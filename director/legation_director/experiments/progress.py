@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from legation_director.experiments.rows import PooledNames, Row, metric_names, rows_that_count, undefined_metrics
@@ -13,6 +13,7 @@ from legation_shared.experiments.metrics import as_number
 from legation_shared.experiments.plan import Plan
 
 Counts = dict[str, dict[str, int]]
+Pairs = Collection[tuple[str, str]]
 _SITES_NAMED = 8  # in one remark
 _METRICS_NAMED = 16
 
@@ -41,6 +42,8 @@ class Progress:
     """By phase and site, the rounds that went on without it though it was asked."""
     undefined: Counts = field(default_factory=dict)
     """By metric and site, the rounds in which it was NaN."""
+    left_out: Counts = field(default_factory=dict)
+    """By AUC and site, the rounds in which it did not count its scores to the end."""
     revocations: int = 0
     """The user's count of revoked keys at submit. A higher one means that the name has been revoked since."""
     evaluated: bool = False
@@ -63,13 +66,13 @@ class Progress:
     def to_json(self) -> str:
         return json.dumps(vars(self))
 
-    def after(self, plan: Plan, rows: list[Row], pooled: PooledNames = ()) -> "Progress":
+    def after(self, plan: Plan, rows: list[Row], pooled: PooledNames = (), left_out: Pairs = ()) -> "Progress":
         """The progress once the round with these metrics is done."""
-        moved = replace(self, round=self.round + 1)._counted(plan, rows, pooled)
+        moved = replace(self, round=self.round + 1)._counted(plan, rows, pooled, left_out)
         return moved._with_best(plan, rows, pooled) if plan.best else moved
 
-    def after_evaluating(self, plan: Plan, rows: list[Row], pooled: PooledNames = ()) -> "Progress":
-        return replace(self, evaluated=True)._counted(plan, rows, pooled)
+    def after_evaluating(self, plan: Plan, rows: list[Row], pooled: PooledNames, left_out: Pairs) -> "Progress":
+        return replace(self, evaluated=True)._counted(plan, rows, pooled, left_out)
 
     def with_sites(self, sites: list[str]) -> "Progress":
         """For other sites from here on. Their scores cannot be compared with the earlier ones."""
@@ -83,7 +86,7 @@ class Progress:
     def is_out_of_patience(self, plan: Plan) -> bool:
         return bool(plan.patience and self.round - max(self.best_round, self.patience_from) >= plan.patience)
 
-    def _counted(self, plan: Plan, rows: list[Row], pooled: PooledNames) -> "Progress":
+    def _counted(self, plan: Plan, rows: list[Row], pooled: PooledNames, left_out: Pairs) -> "Progress":
         overall = [row for row in rows if row["site"] is None]
         answered = [(row["phase"], row["site"]) for row in rows if row["site"]]
         asked: set[tuple[str, str]] = set()
@@ -95,6 +98,7 @@ class Progress:
             metrics={name: as_number(row[name]) for row in overall for name in metric_names(row)},
             answered=_raised(self.answered, answered),
             missed=_raised(self.missed, sorted(asked - set(answered))),
+            left_out=_raised(self.left_out, sorted(left_out)),
             undefined=_raised(self.undefined, sorted(set(undefined_metrics(rows, pooled)))),
         )
 
@@ -145,6 +149,9 @@ class Progress:
         for name, counts in list(self.undefined.items())[:_METRICS_NAMED]:
             places = [f"{site} in {count} round(s)" for site, count in sorted(counts.items())]
             found.append(f'"{name}" was NaN at {_some(places)}, so its mean leaves that site out there.')
+        for name, counts in list(self.left_out.items())[:_METRICS_NAMED]:
+            places = [f"{site} in {count} round(s)" for site, count in sorted(counts.items())]
+            found.append(f'"{name}" leaves out {_some(places)}, which dropped out while the scores were counted.')
         if plan.best and self.round:
             found += self._remarks_on_best(plan.best[0], plan.sites)
         return found

@@ -41,7 +41,7 @@ def run(job, plan, respond):
 
 
 def pooled(by_site, silent=(), asked=None):
-    """The rows for {site: {name: metric}}. Sites in `silent` answer no further ask."""
+    """The scores for {site: {name: metric}}. Sites in `silent` answer no further ask."""
 
     def count(ask):
         names, *edges = (part.read(0, part.size) for part in ask.common)
@@ -54,10 +54,13 @@ def pooled(by_site, silent=(), asked=None):
             asked.append(ask)
         return answers
 
-    answers = {site: Answer([], 10, [to_message(*item) for item in given.items()]) for site, given in by_site.items()}
+    answers = {
+        site: Answer([], 10 if all(given.values()) else 0, [to_message(*item) for item in given.items()])
+        for site, given in by_site.items()
+    }
     for answer in answers.values():
         check_metrics(answer.metrics)
-    return play(pool(Ask("validate", 1, list(by_site), Quorum(1)), answers), count).rows
+    return play(pool(Ask("validate", 1, list(by_site), Quorum(1)), answers), count)
 
 
 SPREADS = {
@@ -79,7 +82,7 @@ def test_the_pooled_auc_is_scikit_learns(spread, size):
     labels = {"a": random.random(size) < 0.3, "b": random.random(size) < 0.6, "c": np.ones(size, bool)}
     scores = {site: SPREADS[spread](random.normal(size=size) + y - at) for at, (site, y) in enumerate(labels.items())}
     asked = []
-    rows = pooled({site: {"auc": metrics.AUC(scores[site], labels[site])} for site in labels}, asked=asked)
+    rows = pooled({site: {"auc": metrics.AUC(scores[site], labels[site])} for site in labels}, asked=asked).rows
     expected = roc_auc_score(np.concatenate(list(labels.values())), np.concatenate(list(scores.values())))
     assert abs(rows[-1]["auc"] - expected) <= 0.0005 and len(asked) <= 14
     assert rows[0]["auc"] == pytest.approx(roc_auc_score(labels["a"], scores["a"]), nan_ok=True)
@@ -92,13 +95,19 @@ def test_the_pooled_auc_of_any_scores(samples):
     for score, label, site in samples:
         by_site[site] = by_site.get(site, 0) + metrics.AUC([score], [label])
     pairs = [(one > other) + (one == other) / 2 for one, y, _ in samples if y for other, n, _ in samples if not n]
-    found = pooled({site: {"auc": by_site[site]} for site in sorted(by_site)})[-1]["auc"]
+    found = pooled({site: {"auc": by_site[site]} for site in sorted(by_site)}).rows[-1]["auc"]
     assert abs(found - np.mean(pairs)) <= 0.0005 + 1e-12 if pairs else math.isnan(found)
 
 
-def test_a_site_that_leaves_while_scores_are_counted_is_left_out_of_the_auc():
-    rows = pooled({"a": {"auc": metrics.AUC([1, 1.001], [0, 1])}, "b": {"auc": metrics.AUC([1, 1.002], [1, 0])}}, ["b"])
-    assert [row.get("auc") for row in rows] == [1, None, 1]
+def test_a_site_that_leaves_while_scores_are_counted_is_said_to_be_left_out():
+    by_site = {"a": {"auc": metrics.AUC([1, 1.001], [0, 1])}, "b": {"auc": metrics.AUC([1, 1.002], [1, 0])}}
+    scores, plan = pooled(by_site, silent=["b"]), Plan(["a", "b"], 0, min_sites=1)
+    assert [row.get("auc") for row in scores.rows] == [1, None, 1]
+    assert '"auc" leaves out b in 1 round(s)' in Progress().after(plan, *scores).remarks(plan)[0]
+
+
+def test_a_site_without_batches_adds_nothing():
+    assert pooled({"a": {"auc": sum([])}, "b": {"auc": metrics.AUC([0, 1], [0, 1])}}).rows[-1]["auc"] == 1
 
 
 def test_counts_add_up_and_plain_numbers_are_averaged():
@@ -108,7 +117,7 @@ def test_counts_add_up_and_plain_numbers_are_averaged():
         p, y = predicted[part], labels[part]
         by_site[site] = {"cm": metrics.Confusion(p, y, 3), "dice": metrics.Dice(p == 1, y == 1)}
         by_site[site] |= {"sum": metrics.Sum(len(y)), "mean": len(y)}
-    overall = pooled(by_site)[-1]
+    overall = pooled(by_site).rows[-1]
     assert overall["cm"] == confusion_matrix(labels, predicted).tolist()
     assert (overall["dice"], overall["sum"], overall["mean"]) == (f1_score(labels == 1, predicted == 1), 100, 50)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +20,13 @@ BySite = dict[str, Metric]
 class Scores(NamedTuple):
     rows: list[Row]
     pooled: set[tuple[str, str]]
+    left_out: set[tuple[str, str]]
+    """Each AUC whose scores a site did not count to the end, with that site."""
 
 
 def pool(ask: Ask, answers: Answers) -> Generator[Ask, Answers, Scores]:
     """Returns a row for each site, then one, with the site None, for all of them."""
+    answers = _without_empty_sums(answers)
     metrics: dict[str, BySite] = {}
     for site, answer in answers.items():
         for metric in answer.metrics:
@@ -43,7 +47,18 @@ def pool(ask: Ask, answers: Answers) -> Generator[Ask, Answers, Scores]:
         elif any(answers[site].examples for site in metrics[name]):
             overall[name] = _mean(rows_that_count(rows, name), name)
     rows = [{"round": ask.round, "phase": ask.operation, **row} for row in (*rows, overall)]
-    return Scores(rows, {(ask.operation, name) for name, kind in kinds.items() if kind})
+    left_out = {(name, site) for name in areas for site in metrics[name].keys() - ranked}
+    return Scores(rows, {(ask.operation, name) for name, kind in kinds.items() if kind}, left_out)
+
+
+def _without_empty_sums(answers: Answers) -> Answers:
+    """At a site without examples, `sum` over the batches gives a plain 0 where the others give a pooled metric."""
+    pooled = {metric.name for answer in answers.values() for metric in answer.metrics if metric.kind}
+    kept = dict(answers)
+    for site, answer in answers.items():
+        if not answer.examples:
+            kept[site] = replace(answer, metrics=[m for m in answer.metrics if m.kind or m.name not in pooled])
+    return kept
 
 
 def _common_kind(ask: Ask, name: str, by_site: BySite) -> str:

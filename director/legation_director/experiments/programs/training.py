@@ -39,7 +39,9 @@ class Training:
         state, scores = yield from self._train(number, state)
         if "validate" in self.operations:
             validated = yield from self._validate(number, state.weights)
-            scores = Scores(scores.rows + validated.rows, scores.pooled | validated.pooled)
+            scores = Scores(
+                scores.rows + validated.rows, scores.pooled | validated.pooled, scores.left_out | validated.left_out
+            )
         files = {weights_file(number): (self._header, state.weights)}
         if state.slots and state.slots.size:
             files[slots_file(number)] = b"", state.slots
