@@ -25,6 +25,7 @@ class Correction:
         self._own = kept["own"] if kept else {name: np.zeros_like(control) for name, control in self._server.items()}
         self._examples = kept["examples"] if kept else 0
         self._differences: Weights = {}
+        self._corrected: Weights = {}
         self._lr_sums: dict[str, float] = {}
 
     def apply(self, model: Any, lr: float) -> None:
@@ -35,7 +36,7 @@ class Correction:
             model = {name: value for name, value in model.named_parameters() if value.requires_grad}
         tensors = {self._first_names.get(name, name): value for name, value in model.items()}
         for name in tensors.keys() & self._server.keys():
-            value = tensors[name]
+            value = self._corrected[name] = tensors[name]
             if is_tensor(value):
                 value.detach().sub_(self._difference(name, value), alpha=lr)
             elif isinstance(value, np.ndarray):
@@ -52,6 +53,9 @@ class Correction:
             self._differences[name] = to_tensor(difference).to(like.device) if is_tensor(like) else difference
         return self._differences[name]
 
+    def _is_untrained(self, arrays: Weights) -> bool:
+        return all(np.array_equal(arrays[name], self._start[name]) for name in self._corrected)
+
     def finish(self, weights: Any, examples: float) -> tuple[list[Buffer], dict[str, Any]]:
         """Returns the change to send, and what to keep. The director multiplies that change by `examples`."""
         if not any(self._lr_sums.values()):
@@ -60,6 +64,11 @@ class Correction:
                 "step of SGD, with a model whose parameters have the names that were submitted."
             )
         arrays = {self._first_names.get(name, name): array for name, array in as_arrays(weights).items()}
+        if self._is_untrained(as_arrays(self._corrected)) and not self._is_untrained(arrays):
+            raise InvalidArgument(
+                "site.correct was given weights that no step changed, so training went on without it. Pass the model "
+                "that is trained, as in site.correct(model, lr)."
+            )
         own, change = dict(self._own), {}
         for name, before in self._own.items():
             if lr_sum := self._lr_sums.get(name):

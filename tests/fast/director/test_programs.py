@@ -228,3 +228,12 @@ def test_scaffold_finds_the_pooled_optimum_where_fedavg_drifts():
         last = run(job, replace(Plan(list(sizes), 0, 60), strategy=(name, {})), respond)[-1]
         errors[name] = abs(np.frombuffer(last.weights.data) - best).max()
     assert errors["Scaffold"] < 1e-6 and errors["FedAvg"] > 0.1
+
+
+@pytest.mark.parametrize(("corrects", "expected"), [(False, "corrected none"), (True, "that no step changed")])
+def test_scaffold_refuses_training_that_it_has_not_corrected(corrects, expected):
+    correction = Correction(job_with(tensors=TENSORS).form, bytes(16), bytes(16), None)
+    if corrects:
+        correction.apply({"w": np.zeros(2)}, 0.1)
+    with pytest.raises(legation.InvalidArgument, match=expected):
+        correction.finish({"w": np.ones(2)}, 1)

@@ -161,3 +161,27 @@ def test_a_site_that_failed_to_start_tries_again(fed, tmp_path):
         patch.syspath_prepend(tmp_path)
         exp = fed.submit(importlib.import_module("flaky").train, ZERO, 3, min_sites=1).wait()
     assert "Error was raised" in exp.log and exp.metrics[-1]["num_examples"] == 600
+
+
+def test_scaffold_corrects_a_module_as_it_does_arrays(fed):
+    torch = pytest.importorskip("torch")
+
+    def with_arrays(site, weights):
+        for _ in range(5):
+            weights["weight"] -= 0.1 * len(site.data) / 100 * (weights["weight"] - ord(site.name))
+            site.correct(weights, 0.1)
+        return weights
+
+    def with_a_module(site, weights):
+        model = torch.nn.Linear(1, 1, bias=False).double()
+        model.load_state_dict(weights)
+        for _ in range(5):
+            model.weight.data -= 0.1 * len(site.data) / 100 * (model.weight.data - ord(site.name))
+            site.correct(model, 0.1)
+        return model.state_dict()
+
+    options = {"strategy": strategies.Scaffold(), "sites": ["a", "b"]}
+    arrays = fed.submit(with_arrays, {"weight": np.zeros((1, 1))}, 30, **options)
+    module = fed.submit(with_a_module, {"weight": torch.zeros(1, 1).double()}, 30, **options)
+    found = [exp.wait().weights()["weight"].item() for exp in (arrays, module)]
+    assert found == pytest.approx([(97 + 9 * 98) / 10] * 2, abs=1e-6)
