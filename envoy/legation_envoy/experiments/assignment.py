@@ -55,7 +55,7 @@ class Assignment:
             raise
         except Exception as error:
             await self._gate.tell_error(error)
-        if not self._gate.is_sending:
+        if not await self._gate.was_cut_short():
             await self._inflow.discard()  # the director may be sending, and ends the call once it has read the reply
 
     async def _approved_job(self) -> tuple[Job, str]:

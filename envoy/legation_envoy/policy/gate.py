@@ -48,12 +48,16 @@ class Gate:
         self._experiment, self._call, self._policy = experiment, call, policy
         self._approvals, self._audit = Approvals(folder), Audit(folder)
         self.label = f"Experiment {experiment}"
-        self.is_sending = False
-        """It stays set if a reply was cut short, since another would be taken for the rest of that one."""
+        self._is_sending = False
         self._turn = asyncio.Lock()
 
     async def open(self) -> None:
         await self._send(pb.Opening(experiment=self._experiment))
+
+    async def was_cut_short(self) -> bool:
+        """Whether a reply has been left unfinished. Another would then be taken for the rest of it."""
+        async with self._turn:
+            return self._is_sending
 
     def learn(self, subject: Subject) -> None:
         self.subject, self.label = subject, f'Experiment "{subject.experiment}" of user "{subject.user}"'
@@ -79,7 +83,7 @@ class Gate:
     async def tell_error(self, error: Exception, output: str = "") -> None:
         """Logs a failure of the envoy's own, and sends what the researcher may be told of it."""
         failure = pb.Failure(text=self._public_text(error), final=isinstance(error, Refusal) and error.final)
-        if not self.is_sending:
+        if not await self.was_cut_short():
             await self.tell(pb.Reply(failure=failure), output)
 
     async def pass_failure(self, job: Job, reply: pb.WorkerReply, output: str) -> None:
@@ -145,13 +149,13 @@ class Gate:
 
     async def _send(self, message: pb.Opening | pb.Reply, content: AsyncIterator[Buffer] | None = None) -> None:
         async with self._turn:
-            self.is_sending = True
+            self._is_sending = True
             first = await anext(content, b"") if content else b""
             for sent in outflow(message, [first]):
                 await self._call.write(sent)
             while content and (piece := await anext(content, b"")):
                 await self._call.write(bytes(piece))
-            self.is_sending = False
+            self._is_sending = False
 
     def _public_text(self, error: Exception) -> str:
         cause = error.__cause__ if isinstance(error, Refusal) else error
