@@ -1,13 +1,13 @@
 """A site's part in one experiment, over one `Work` call: the decision first, then its files and a worker."""
 
 import asyncio
-import hmac
 import logging
 from contextlib import closing
 from typing import Any
 
 import grpc
 
+from legation_envoy.experiments.draws import Draws
 from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.experiments.supervisor import Supervisor
@@ -18,7 +18,7 @@ from legation_envoy.policy.requests import Requests
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.errors import InvalidArgument, NotFound, SourceError
 from legation_shared.experiments.imports import require_packages
-from legation_shared.experiments.job import MAX_JOB_BYTES, MAX_PARAMS_BYTES, Job, check_size, digest_of
+from legation_shared.experiments.job import MAX_JOB_BYTES, MAX_PARAMS_BYTES, Job, check_size
 from legation_shared.experiments.proposals import MAX_REVIEWED_PARAMS, Proposal
 from legation_shared.scratch import Scratch
 from legation_shared.waiting import first_of
@@ -119,6 +119,7 @@ class Assignment:
         with closing(await gate.write(lambda: Scratch(for_sockets=True))) as scratch:
             if job.attachments:
                 await self._deliver(job, scratch)
+            draws = await asyncio.to_thread(self._draws, job, fingerprints)
             device = min(resources.devices, key=resources.devices.__getitem__)
             resources.devices[device] += 1
             try:
@@ -126,7 +127,7 @@ class Assignment:
                     supervisor = Supervisor(self._id, job, gate, worker, self._inflow, self._holdings)
                     start = pb.WorkerStart(job=job.to_message(), site=resources.catalogue.site, device=device)
                     await first_of(
-                        supervisor.run(start, fingerprints, self._secret(job, fingerprints)),
+                        supervisor.run(start, fingerprints, draws),
                         supervisor.report_progress(),
                         worker.serve_data(resources.catalogue, resources.gatherer),
                     )
@@ -139,15 +140,7 @@ class Assignment:
         await self._gate.write(lambda: deliveries.place(job.attachments, scratch.path / "files", needs_copy))
         await self._gate.tell(pb.Reply(progress=""))
 
-    def _secret(self, job: Job, fingerprints: str) -> bytes:
-        """What the tasks' random draws follow from.
-
-        Anything that the user chose gives other draws, so that noise cannot be cancelled between two runs. So does
-        other data, or two runs would show what a new record adds.
-        """
+    def _draws(self, job: Job, fingerprints: str) -> Draws:
         catalogue = self._resources.catalogue
         data = fingerprints or catalogue.fingerprints().get("train", "")
-        choices = job.stored() | {"name": "", "params": self._gate.subject.whole_digest}
-        return hmac.digest(
-            self._resources.key, f"draws {digest_of((choices, data, catalogue.site))}".encode(), "sha256"
-        )
+        return Draws(self._resources.key, catalogue.site, job, self._gate.subject.whole_digest, data)

@@ -1,10 +1,9 @@
 """Passes the director's tasks to a worker, keeps what stays at the site, and hands the rest to the gate."""
 
 import asyncio
-import hashlib
-import hmac
 from functools import partial
 
+from legation_envoy.experiments.draws import Draws
 from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
@@ -31,7 +30,7 @@ class Supervisor:
         self._holdings, self._states = holdings, States(holdings.states_folder(experiment))
         self._task: pb.Task | None = None  # while the worker is at it
 
-    async def run(self, start: pb.WorkerStart, fingerprints: str, secret: bytes) -> None:
+    async def run(self, start: pb.WorkerStart, fingerprints: str, draws: Draws) -> None:
         """Returns once the director has been told that the worker has failed or died."""
         gate, worker = self._gate, self._worker
         await worker.offer([framed(start), self._job.params])
@@ -40,7 +39,7 @@ class Supervisor:
             if reply.ready:
                 gate.require_approval()
                 await gate.tell(pb.Reply(ready=fingerprints), worker.take_output())
-                reply = await self._run_tasks(secret)
+                reply = await self._run_tasks(draws)
             await gate.pass_failure(self._job, reply, worker.take_output())
         except _Died:
             await gate.tell(pb.Reply(died=await worker.exit_cause()), worker.take_output())
@@ -58,7 +57,7 @@ class Supervisor:
                     told = self._task.round, news
                     await self._gate.tell(pb.Reply(progress=news))
 
-    async def _run_tasks(self, secret: bytes) -> pb.WorkerReply:
+    async def _run_tasks(self, draws: Draws) -> pb.WorkerReply:
         """Returns the first reply that is no answer."""
         while True:
             task = await self._inflow.message(pb.Task)
@@ -66,7 +65,7 @@ class Supervisor:
                 raise Refusal(f"The job has no operation {task.operation!r:.50}.", final=True)
             state = await self._state_of(task)
             self._task, self._worker.samples_read = task, 0
-            await self._hand_over(task, state, secret)
+            await self._hand_over(task, state, draws)
             reply = await self._reply()
             self._task = None
             if not reply.HasField("answer"):
@@ -95,24 +94,18 @@ class Supervisor:
         except Damaged as error:
             raise Refusal(f"The file {task.state} that holds its site.state is damaged.") from error
 
-    async def _hand_over(self, task: pb.Task, state: bytes, secret: bytes) -> None:
-        """A call's params and state are the user's free choice, so its random draws follow from them too."""
-        is_call = task.operation == "call"
-        chosen = hashlib.sha256(f"{task.round} {task.operation} {task.cohort}".encode())
-        if is_call:
-            chosen.update(hashlib.sha256(state).digest())
+    async def _hand_over(self, task: pb.Task, state: bytes, draws: Draws) -> None:
+        draws.begin(task, state)
         unsent: list[Buffer] = [framed(pb.WorkerTask(task=task, state_size=len(state))), state]
         left = sum(task.sizes[1:] if task.reuse else task.sizes)
         async for piece in self._inflow.pieces(left):
-            if is_call:
-                chosen.update(piece)
+            draws.add(piece)
             unsent.append(piece)
             left -= len(piece)
             if left:
                 await self._worker.offer(unsent)
                 unsent = []
-        draws = pb.WorkerDraws(secret=hmac.digest(secret, chosen.digest(), "sha256"))
-        await self._worker.offer([*unsent, framed(draws)])
+        await self._worker.offer([*unsent, framed(pb.WorkerDraws(secret=draws.secret()))])
 
     async def _keep(self, task: pb.Task, before: bytes, reply: pb.WorkerReply) -> str:
         """Stores the state and the saved weights that follow a reply, and returns the state's key."""

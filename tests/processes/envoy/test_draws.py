@@ -97,3 +97,17 @@ def test_no_short_seed_gives_a_secret_state():
         assert torch.equal(torch.rand(9), drawn)
         torch.manual_seed(seed)
         assert not torch.equal(torch.rand(9), drawn)
+
+
+def test_noise_cannot_be_cancelled_by_changing_the_total(cluster):
+    def scheduled(site, weights):
+        return weights, {"noise": np.random.random(), "total": site.rounds}
+
+    def steady(site, weights):
+        return weights, {"noise": np.random.random()}
+
+    cluster.director()
+    cluster.envoy("oslo", site())
+    for train, different in ((scheduled, 2), (steady, 1)):
+        runs = [cluster.federation().submit(train, {}, rounds, seed=0) for rounds in (1, 2)]
+        assert len({exp.wait().metrics[0]["noise"] for exp in runs}) == different
