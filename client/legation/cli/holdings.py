@@ -53,8 +53,12 @@ def export(name: str | None, experiment: str, output: Path) -> None:
         if path.exists():
             raise click.ClickException(f"{path} already exists. Remove it, or choose another folder with -o.")
     for saved in holding.saved:
-        _write(paths[saved], [holdings.saved(holding.id, saved)])
-        say(f"Wrote {paths[saved]}.")
+        number, safetensors = holdings.saved(holding.id, saved)
+        _write(paths[saved], [safetensors])
+        say(f"Wrote {paths[saved]}, as of round {number}.")
+    if not holding.has_weights:
+        say(f'"{holding.name}" is made of calls, so it has no combined weights.')
+        return
     try:
         number, content = _combined(folder.name, holding.id)
     except LegationError as error:

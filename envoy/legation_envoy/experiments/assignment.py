@@ -46,7 +46,7 @@ class Assignment:
             job, approver = await self._approved_job()
             fingerprints = await self._fingerprints(job)
             await self._gate.record("started", approved_by=approver)
-            await self._gate.write(lambda: self._holdings.begin(self._id, job.name, job.user))
+            await self._gate.write(lambda: self._holdings.begin(self._id, job))
             with self._resources.deliveries.using(job.attachments):
                 await first_of(self._work(job, fingerprints), self._watch_approval())
         except Withdrawn:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from legation_shared.checksums import checked_content, write_checked
 from legation_shared.errors import ConfigError, Conflict, NotFound, choices
-from legation_shared.experiments.job import ID_PATTERN
+from legation_shared.experiments.job import ID_PATTERN, Job
 from legation_shared.files import read_record, write_record
 from legation_shared.identity.principal import check_name
 
@@ -21,6 +22,8 @@ class Holding:
     """Both are "?" where they are not on record."""
     state_bytes: int
     saved: list[str]
+    has_weights: bool
+    """False for calls."""
 
 
 class Holdings:
@@ -36,15 +39,19 @@ class Holdings:
     def _saved_folder(self, experiment: str) -> Path:
         return self._folder / "saved" / experiment
 
-    def begin(self, experiment: str, name: str, user: str) -> None:
-        write_record(self._about(experiment), {"name": name, "user": user})
+    def begin(self, experiment: str, job: Job) -> None:
+        has_weights = bool(job.required_datasets(job.functions))
+        write_record(self._about(experiment), {"name": job.name, "user": job.user, "has_weights": has_weights})
 
-    def save(self, experiment: str, name: str, safetensors: bytes) -> None:
-        write_checked(self._saved_folder(experiment) / check_name("saved model", name), [safetensors])
+    def save(self, experiment: str, name: str, number: int, safetensors: bytes) -> None:
+        """Stores the round's number in 4 bytes, and then the file."""
+        path = self._saved_folder(experiment) / check_name("saved model", name)
+        write_checked(path, [number.to_bytes(4), safetensors])
 
-    def saved(self, experiment: str, name: str) -> bytes:
+    def saved(self, experiment: str, name: str) -> tuple[int, bytes]:
         path = self._saved_folder(experiment) / name
-        return checked_content(path, path.read_bytes())
+        content = checked_content(path, path.read_bytes())
+        return int.from_bytes(content[:4]), content[4:]
 
     def ids(self) -> set[str]:
         return {
@@ -55,7 +62,7 @@ class Holdings:
         return sorted(map(self._holding, self.ids()), key=lambda holding: (holding.name, holding.id))
 
     def _holding(self, experiment: str) -> Holding:
-        about = {"name": "?", "user": "?"}
+        about: dict[str, Any] = {"name": "?", "user": "?", "has_weights": True}
         with suppress(ConfigError):
             about = read_record(self._about(experiment))
         state_bytes = 0
@@ -63,7 +70,7 @@ class Holdings:
             with suppress(FileNotFoundError):  # a running experiment has just replaced it
                 state_bytes += path.stat().st_size
         saved = sorted(path.name for path in self._saved_folder(experiment).glob("[!.]*"))
-        return Holding(experiment, about["name"], about["user"], state_bytes, saved)
+        return Holding(experiment, about["name"], about["user"], state_bytes, saved, about["has_weights"])
 
     def find(self, wanted: str) -> Holding:
         """By name or id."""

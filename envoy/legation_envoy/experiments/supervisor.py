@@ -111,7 +111,8 @@ class Supervisor:
         """Stores the state and the saved weights that follow a reply, and returns the state's key."""
         state = await self._read(reply.state_size)
         for saved in reply.saved:
-            await self._gate.write(partial(self._holdings.save, self._id, saved.name, await self._read(saved.size)))
+            content = await self._read(saved.size)
+            await self._gate.write(partial(self._holdings.save, self._id, saved.name, task.round, content))
         if state == before:
             return task.state
         return await self._gate.write(partial(self._states.save, state, list(task.keep))) if state else ""

@@ -132,7 +132,7 @@ def test_what_a_site_keeps_and_exports(cluster):
     fed, states = cluster.federation(), cluster.folder / "oslo/sites/oslo/states"
     first, second = (submit(fed, 3, name=name).wait() for name in ("first", "second"))
     assert "first" in (listed := cluster.run("envoy", "states", home="oslo")) and "personal" in listed
-    cluster.run("envoy", "export", "first", "-o", "out", home="oslo")
+    assert cluster.run("envoy", "export", "first", "-o", "out", home="oslo").count("as of round 3") == 2
     assert_same(load_file(cluster.folder / "out/combined.safetensors"), first.weights())
     assert load_file(cluster.folder / "out/personal.safetensors")["w"].tolist() == [3, 3]
     assert "already exists" in cluster.run("envoy", "export", "second", "-o", "out", home="oslo", ok=False)
