@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from legation.data.dummy import DummyShardDescriptor
@@ -181,6 +182,8 @@ class Federation:
         """
         from legation.experiments.calls import Calls
 
+        if not isinstance(timeout, Real | None):
+            raise InvalidArgument(f"timeout is {timeout!r:.100}; expected a number of seconds, or None.")
         settings = {"sites": self._registered().select(sites), "seed": seed}
         experiment = self._submit(None, {"call": (function, "train")}, {}, None, files, settings)
         return Calls(self._connection, experiment, function, timeout)

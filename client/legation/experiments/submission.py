@@ -45,6 +45,9 @@ def submit(
     paths = attaching.absolute_paths({} if files is None else files)
     plan, key = parse(Plan, settings | {"paths": paths}), secrets.token_hex(16)
     functions = {operation: function for operation, (function, _) in tasks.items()}
+    for operation, function in functions.items():
+        if not callable(function):
+            raise InvalidArgument(f"The {operation} function is {function!r:.100}; expected a function.")
     plan.check_new(functions)
     _check_determinism(plan, functions)
     weights = weights.state_dict() if hasattr(weights, "state_dict") else weights

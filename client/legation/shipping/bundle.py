@@ -20,7 +20,7 @@ from legation.shipping.definitions import (
     texts_of,
     unwrapped,
 )
-from legation.shipping.literals import literal
+from legation.shipping.literals import is_plain_namedtuple, literal
 from legation.shipping.modules import find_module, imported_by, is_own, own_files
 from legation.shipping.rebuilding import check_rebuilt
 from legation_shared.errors import SourceError
@@ -88,6 +88,8 @@ class _Module:
         inner = unwrapped(value)
         if isinstance(value, ModuleType):
             self._imports.add(f"import {_named_as(value.__name__, name)}")
+        elif is_plain_namedtuple(value) and not _home_of(value):
+            self._constant(name, value, namespace, user)
         elif isinstance(inner, FunctionType | type) and not _home_of(value):
             self._define(name, value, inner, namespace, user)
         elif statement := self._import_for(name, value, namespace):

@@ -65,6 +65,13 @@ def literal(value: Any, need: Callable[[str], str], other: Callable[[Any], str],
     return _built(value, need, other, inner)
 
 
+def is_plain_namedtuple(value: Any) -> bool:
+    """Whether it is a class that `collections.namedtuple` made, which has no source."""
+    if not isinstance(value, type) or value.__bases__ != (tuple,):
+        return False
+    return hasattr(value, "_field_defaults") and not inspect.get_annotations(value)
+
+
 def _built(value: Any, need: Callable[[str], str], other: Callable[[Any], str], inner: Callable[[Any], str]) -> str:
     """An object that a call builds from plain values."""
 
@@ -80,6 +87,9 @@ def _built(value: Any, need: Callable[[str], str], other: Callable[[Any], str], 
         return call(f"{need('functools')}.partial", [value.func, *value.args], value.keywords)
     if isinstance(value, logging.Logger):
         return call(f"{need('logging')}.getLogger", [value.name], {})
+    if is_plain_namedtuple(value):
+        defaults = list(value._field_defaults.values()) or None
+        return call(f"{need('collections')}.namedtuple", [value.__name__, value._fields], {"defaults": defaults})
     if isinstance(value, enum.Enum):
         return call(other(kind), [value.value], {})
     if isinstance(value, tuple) and hasattr(value, "_asdict"):

@@ -92,6 +92,11 @@ def test_what_ordinary_scripts_hold_travels(travel):
     assert "Config(inner=Inner(kind=Kind('ct'), size=Size(width=3)), lr=0.5)" in source
 
 
+def test_a_namedtuple_without_source_travels(travel):
+    cell = "import collections\nP = collections.namedtuple('P', 'x y', defaults=[2])\np = P(5)"
+    assert travel(cell, "def f(): return p, P(1)")[0] == "(P(x=5, y=2), P(x=1, y=2))"
+
+
 def test_a_dataclass_that_its_constructor_would_not_give_back_is_refused(travel):
     cell = "@dataclasses.dataclass\nclass C:\n    lr: float\n    def __post_init__(self): self.lr *= 2"
     assert "has changed" in travel("import dataclasses", cell, "c = C(1.0)", "def f(): return c.lr")[0]
