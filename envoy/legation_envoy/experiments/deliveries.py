@@ -74,6 +74,7 @@ class Deliveries:
                     await gate.write(partial(cache.write, sha256, offset, chunk))
                     offset += len(chunk)
                     yield offset
+            await gate.record("received", file=attachment.name, sha256=sha256, bytes=offset - start)
             if not await gate.write(partial(cache.finish, sha256)) and not start:  # an old start may be damaged
                 raise Refusal(f'A file of "{attachment.name}" is not the one that was approved.', final=True)
 

@@ -83,7 +83,8 @@ def test_files_come_once_after_approval_and_go_on_after_a_cut(cluster):
     cluster.run("envoy", "approve", digest)
     assert exp.wait().metrics[0]["size"] == len(content) and cached.samefile(begun)
     again = fed.submit(train, {}, 1, files={"base": path}).wait()
-    assert cached.samefile(begun)
+    entries = Audit(cluster.folder / "hq/sites/oslo").entries()
+    assert [entry["bytes"] for entry in entries if entry["event"] == "received"] == [len(content) - 2345678]
 
     cached.chmod(0o600), cached.write_bytes(bytes(len(content)))
     cut(cached, b"damaged")

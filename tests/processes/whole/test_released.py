@@ -39,6 +39,9 @@ def test_experiments_open_and_finish_with_the_same_bits(upgraded):
         assert exp.weights("best")["w"].tolist() == EXPECTED["best"]
         assert exp.metrics == EXPECTED["metrics"]
         assert "def train(site, weights, rate)" in exp.source
+    assert alice.experiment("interrupted").resume(9).wait().metrics[-1]["calls"] == 9
+    with pytest.raises(legation.Conflict, match="cannot go on exactly"):
+        alice.experiment("finished").resume(9)
     assert "Too slow" in alice.experiment("rejected").error
     assert "withdrawn" in upgraded.run("shards", home="mallory", ok=False)
 
