@@ -356,5 +356,6 @@ def test_a_site_keeps_the_states_of_an_experiment_that_the_director_has_forgotte
     cluster.director()
     cluster.envoy("oslo", site())
     exp = cluster.federation().submit(lambda site, w: site.state.update(a=1) or w, {}, 3).wait()
+    exp.delete()
     until(lambda: not (unknown.parent / exp.id).exists())
     assert unknown.exists()

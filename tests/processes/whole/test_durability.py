@@ -48,7 +48,7 @@ def test_kills_leave_the_result_bit_identical(cluster):
         [again.weights(), again.weights("best"), again.metrics], [calm.weights(), calm.weights("best"), calm.metrics]
     )
     assert again.metrics[-1]["calls"] == 400
-    exp.delete()
+    exp.delete(), calm.delete()
     until(lambda: not list(cluster.folder.glob("hq/sites/*/states/*")))
 
 
