@@ -23,7 +23,7 @@ def _tables(database: sqlite3.Connection) -> list[str]:
 
 
 def _total(database: sqlite3.Connection) -> int:
-    total = sum(_digest(*row) for row in database.execute("SELECT name, sql FROM sqlite_master"))
+    total = sum(_digest(*row) for row in database.execute("SELECT type, name, tbl_name, sql FROM sqlite_master"))
     for table in _tables(database):
         total += sum(_digest(table, *row) for row in database.execute(f'SELECT * FROM "{table}"'))
     return total % _MODULUS
