@@ -168,7 +168,8 @@ def test_any_changed_byte_of_the_database_is_noticed_or_harmless(stopped, tmp_pa
     folder = shutil.copytree(stopped.folder / "hq/director", tmp_path / "director")
     expected, data, refusals = rows(), (folder / "director.db").read_bytes(), 0
     used = [at for at, byte in enumerate(data) if byte]
-    for at in np.random.default_rng(0).choice(used, 300, replace=False):
+    type_of_a_table = data.index(b"tableshares")
+    for at in {type_of_a_table, *np.random.default_rng(0).choice(used, 300, replace=False)}:
         folder = shutil.copytree(folder, tmp_path / str(at), ignore=shutil.ignore_patterns("*-wal", "reserve"))
         (folder / "director.db").write_bytes(data)
         harm(folder / "director.db", "flip", at)
