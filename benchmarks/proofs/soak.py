@@ -11,8 +11,9 @@ import psutil
 from support import site
 
 import legation
+from legation_shared.processes import keep_freed_memory, return_freed_memory
 
-# What each may grow by. The envoys and the notebook hold freed stream buffers for a while.
+# What each may grow by. The envoys hold freed stream buffers for a while.
 MEGABYTES = {"director": 8, "direct envoy": 25, "relayed envoy": 25, "notebook": 40}
 
 
@@ -28,6 +29,7 @@ def cycle(cluster, number):
 
 
 def main(seconds):
+    keep_freed_memory()  # two arenas, as in the services; glibc's many would take minutes to fill, and pass for a leak
     with stage.cluster() as cluster:
         services = {
             "director": cluster.director(),
@@ -42,6 +44,7 @@ def main(seconds):
             cycle(cluster, number)
             gc.collect()
             time.sleep(0.3)  # for calls that have ended to be cleared away
+            return_freed_memory()
             for name, process in processes.items():
                 history[name].append((process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()))
             if time.monotonic() > deadline and number >= 8:
