@@ -172,7 +172,7 @@ class Driver:
         is_at_work = bool(self.stage and self.stage.is_task)
         if is_at_work and self._plan.min_sites:
             return "running"
-        if any(reason.startswith("approval of ") for reason in self.waiting_for().values()):
+        if self.stage and self.stage.awaits_approval(self.statuses, self._registry):
             return "awaiting_approval"
         return "running" if self._progress.round or is_at_work else "pending"
 

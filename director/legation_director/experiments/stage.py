@@ -40,6 +40,10 @@ class Stage:
                 found[site] = text
         return found
 
+    def awaits_approval(self, statuses: dict[str, SiteStatus], registry: Registry) -> bool:
+        awaiting = (site for site, status in statuses.items() if status.kind == "awaiting")
+        return any(self.tally.awaits(site) and site in registry.online for site in awaiting)
+
     def waiting_for(self, statuses: dict[str, SiteStatus], registry: Registry) -> dict[str, str]:
         """The absences, and the sites that are at work but held up."""
         found = self.absences(statuses, registry)
