@@ -147,11 +147,11 @@ class Progress:
             ]
             found.append(f"Not every site took part in every round of {phase}: {_some(shares)}.")
         for name, counts in list(self.undefined.items())[:_METRICS_NAMED]:
-            places = [f"{site} in {count} round(s)" for site, count in sorted(counts.items())]
-            found.append(f'"{name}" was NaN at {_some(places)}, so its mean leaves that site out there.')
+            found.append(f'"{name}" was NaN at {_rounds_by_site(counts)}, so its mean leaves that site out there.')
         for name, counts in list(self.left_out.items())[:_METRICS_NAMED]:
-            places = [f"{site} in {count} round(s)" for site, count in sorted(counts.items())]
-            found.append(f'"{name}" leaves out {_some(places)}, which dropped out while the scores were counted.')
+            found.append(
+                f'"{name}" leaves out {_rounds_by_site(counts)}, which dropped out while the scores were counted.'
+            )
         if plan.best and self.round:
             found += self._remarks_on_best(plan.best[0], plan.sites)
         return found
@@ -184,6 +184,10 @@ def _raised(counts: Counts, pairs: list[tuple[str, str]]) -> Counts:
         by_site = raised.setdefault(key, {})
         by_site[site] = by_site.get(site, 0) + count
     return raised
+
+
+def _rounds_by_site(counts: dict[str, int]) -> str:
+    return _some([f"{site} in {count} round(s)" for site, count in sorted(counts.items())])
 
 
 def _some(items: list[str]) -> str:
