@@ -217,7 +217,7 @@ class FetchRequest(_message.Message):
     def __init__(self, experiment: _Optional[str] = ..., part: _Optional[_Union[FetchRequest.Part, str]] = ..., which: _Optional[str] = ...) -> None: ...
 
 class Fetched(_message.Message):
-    __slots__ = ("sizes", "id", "round", "plan", "job", "form", "metrics", "events", "source")
+    __slots__ = ("sizes", "round", "plan", "job", "form", "metrics", "events", "source")
     class Event(_message.Message):
         __slots__ = ("time", "text")
         TIME_FIELD_NUMBER: _ClassVar[int]
@@ -226,7 +226,6 @@ class Fetched(_message.Message):
         text: str
         def __init__(self, time: _Optional[float] = ..., text: _Optional[str] = ...) -> None: ...
     SIZES_FIELD_NUMBER: _ClassVar[int]
-    ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
@@ -235,7 +234,6 @@ class Fetched(_message.Message):
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
-    id: str
     round: int
     plan: Plan
     job: _exchange_pb2.Job
@@ -243,4 +241,4 @@ class Fetched(_message.Message):
     metrics: _containers.RepeatedScalarFieldContainer[str]
     events: _containers.RepeatedCompositeFieldContainer[Fetched.Event]
     source: str
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., id: _Optional[str] = ..., round: _Optional[int] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., form: _Optional[_Union[_exchange_pb2.Form, _Mapping]] = ..., metrics: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[Fetched.Event, _Mapping]]] = ..., source: _Optional[str] = ...) -> None: ...
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., round: _Optional[int] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., form: _Optional[_Union[_exchange_pb2.Form, _Mapping]] = ..., metrics: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[Fetched.Event, _Mapping]]] = ..., source: _Optional[str] = ...) -> None: ...
