@@ -73,7 +73,8 @@ class _Arrays:
                             f"{file} has rows of {array.dtype} {array.shape[1:]}, but {found[0]} has rows of "
                             f"{first.dtype} {first.shape[1:]}. To make each a field, give a dict of names to files."
                         )
-                    self._parts[name] += [array] * (first is not array)
+                    if first is not array:
+                        self._parts[name].append(array)
         self._starts = {name: np.cumsum([0, *map(len, parts)]) for name, parts in self._parts.items()}
         lengths = {name: int(starts[-1]) for name, starts in self._starts.items()}
         if len(set(lengths.values())) != 1:
