@@ -11,7 +11,7 @@ from legation_director import seal
 from legation_shared.errors import ConfigError, Damaged
 from legation_shared.experiments.job import ID_PATTERN
 from legation_shared.files import check_version
-from legation_shared.witness import Witness
+from legation_shared.witness import Mark, Witness
 
 log = logging.getLogger("legation")
 
@@ -73,7 +73,7 @@ class _Database(sqlite3.Connection):
 
     def tell_witness(self) -> None:
         try:
-            self.witness.write(seal.changes(self))
+            self.witness.write(Mark(seal.changes(self)))
         except OSError as error:
             log.error("Cannot write %s: %s.", self.witness.path, error.strerror)
 
@@ -135,10 +135,10 @@ def _check(database: _Database, path: Path, version: int) -> None:
     intact = database.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
     if not intact or (version > 1 and not seal.holds(database)):
         raise Damaged(f"{path}, or its log {path.name}-wal, no longer holds what was written. {_RESTORE}")
-    witnessed = database.witness.count()
+    witnessed = database.witness.read()
     if witnessed is None:
         _check_no_experiment_is_lost(database, path)
-    elif witnessed > (seal.changes(database) if version > 1 else -1):
+    elif witnessed.count > (seal.changes(database) if version > 1 else -1):
         raise Damaged(
             f"{path} lacks its latest changes, which may include revocations: its log {path.name}-wal is lost or "
             f"damaged, or it is an older copy. {_RESTORE} To go on without those changes, remove "

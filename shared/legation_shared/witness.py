@@ -2,12 +2,20 @@
 
 import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from legation_shared.errors import ConfigError
 from legation_shared.files import owner_only, read_record, with_checksum
 
-_BYTES = 128
+_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Mark:
+    count: int
+    head: str = ""
+    """For a chain of hashes, the last one."""
 
 
 class Witness:
@@ -20,16 +28,16 @@ class Witness:
     def __init__(self, of: Path) -> None:
         self.path = of.with_name(f"{of.name}.witness")
 
-    def count(self) -> int | None:
-        """The last count written, or None if the witness itself is missing or damaged."""
+    def read(self) -> Mark | None:
+        """What was last written, or None if the witness itself is missing or damaged."""
         try:
-            return int(read_record(self.path)["count"])
+            return Mark(**read_record(self.path))
         except ConfigError:
             return None
 
-    def write(self, count: int) -> None:
+    def write(self, mark: Mark) -> None:
         descriptor = owner_only(str(self.path), os.O_WRONLY | os.O_CREAT)
         try:
-            os.write(descriptor, json.dumps(with_checksum({"count": count})).encode().ljust(_BYTES))
+            os.write(descriptor, json.dumps(with_checksum(vars(mark))).encode().ljust(_BYTES))
         finally:
             os.close(descriptor)
