@@ -226,3 +226,8 @@ class Telling:
         if index:
             raise KeyError(self.secret)
         return self.secret, 0
+
+
+class Stuck:
+    def __init__(self):
+        time.sleep(3600)

@@ -20,7 +20,7 @@ async def envoys(config, names):
     from legation_envoy.main import EnvoyOptions, run_envoy
     from legation_shared.identity.home import Home
 
-    await asyncio.gather(*(run_envoy(Home(), EnvoyOptions(name, Path(config))) for name in names))
+    await asyncio.gather(*(run_envoy(Home(), EnvoyOptions(name, [Path(config)])) for name in names))
 
 
 def round_seconds(fed, names, rounds=12):

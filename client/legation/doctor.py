@@ -12,7 +12,7 @@ from legation_protos.v1 import director_pb2 as pb
 from legation_shared.errors import AccessDenied, ConfigError, LegationError, NotFound, Unavailable
 from legation_shared.identity import certificates
 from legation_shared.identity.home import Home, Identity
-from legation_shared.identity.principal import DIRECTOR, Principal
+from legation_shared.identity.principal import DEFAULT_COLLECTION, DIRECTOR, Principal
 from legation_shared.wire.address import is_loopback, split_address
 from legation_shared.wire.director_client import DirectorClient
 
@@ -66,16 +66,19 @@ def _examine_sites(connection: Connection) -> Iterator[Finding]:
     for site in connection.sites():
         address = connection.direct_address(site.name)
         route = f"at {address}" if address else "through the director"
+        if site.report.name != DEFAULT_COLLECTION:
+            route += f' for the collection "{site.report.name}"'
         try:
+            if site.report.trouble:
+                raise Unavailable(f'Site "{site.name}" is online, but {site.report.trouble}. Tell its operator.')
             if not site.online:
                 raise Unavailable(
                     f'Site "{site.name}" is offline. Its operator can run: legation doctor -n {site.name}'
                 )
-            if site.report.trouble:
-                raise Unavailable(f'Site "{site.name}" is online, but {site.report.trouble}. Tell its operator.')
             if address and not is_loopback(address) and not _proxied(address):
                 _shake_hands(connection.identity, address, Principal("site", site.name), "its --listen and --advertise")
-            open_endpoint(connection, site.name, next((d.name for d in site.report.datasets), "train"), 0)
+            dataset = next((dataset.name for dataset in site.report.datasets), "train")
+            open_endpoint(connection, site.name, site.report.name, dataset, 0)
             yield True, f'Site "{site.name}" answers {route}, and lets you stream.'
         except (AccessDenied, NotFound):
             yield True, f'Site "{site.name}" answers {route}. It takes experiments, but gives you no stream.'

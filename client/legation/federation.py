@@ -19,6 +19,7 @@ from legation_protos.v1.experiments_pb2 import ExperimentRequest
 from legation_shared.errors import InvalidArgument, LegationError, Timeout, Unavailable, whole_number
 from legation_shared.experiments.strategies import FedAvg, Strategy, describe_strategy
 from legation_shared.identity.home import Home
+from legation_shared.identity.principal import DEFAULT_COLLECTION, check_name
 from legation_shared.streams.dataset import Dataset
 from legation_shared.streams.sites import SitesSource
 
@@ -48,15 +49,24 @@ class Federation:
         self._reconnect_timeout = reconnect_timeout
         self.home = self._connection.home.path
         self.user = self._connection.identity.name
+        self._collection = DEFAULT_COLLECTION
+
+    def collection(self, name: str) -> "Federation":
+        """The same federation, over the sites that serve that collection. Closing it leaves this one open."""
+        return _Collection(self, check_name("collection", name))
+
+    def collections(self) -> list[str]:
+        """The names of those that any site has reported."""
+        return sorted({site.report.name for site in self._connection.sites()})
 
     @property
     def shards(self) -> Shards:
         """What each site has reported, by site name."""
-        return Shards(self._connection.sites(), self._connection)
+        return Shards(self._connection.sites(), self._collection, self._connection)
 
     def _registered(self) -> Shards:
         """The same from the director alone."""
-        return Shards(self._connection.sites())
+        return Shards(self._connection.sites(), self._collection)
 
     def wait_for_sites(self, count: int, timeout: float | None = 30) -> Shards:
         """Returns as soon as `count` sites are online."""
@@ -64,14 +74,15 @@ class Federation:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
             left = max(0, deadline - time.monotonic())
-            sites = self._connection.sites(count, wait=left, patience=left)
-            online = [site.name for site in sites if site.online]
+            sites = self._connection.sites(count, wait=left, patience=left, collection=self._collection)
+            online = [site.name for site in sites if site.online and site.report.name == self._collection]
             if len(online) >= count:
-                return Shards(sites, self._connection)
+                return Shards(sites, self._collection, self._connection)
             if time.monotonic() >= deadline:
                 raise Timeout(
                     f"After {timeout:g} seconds, {len(online)} of {count} sites are online "
                     f"({', '.join(online) or 'none'}). Check the logs of the other envoys."
+                    f"{Shards(sites, self._collection).hint()}"
                 )
 
     def dataset(self, dataset_type: str = "train", sites: Iterable[str] | str | None = None) -> Dataset:
@@ -82,7 +93,7 @@ class Federation:
 
         def open_at(site: str) -> RemoteEndpoint:
             try:
-                return open_endpoint(self._connection, site, dataset_type, self._reconnect_timeout)
+                return open_endpoint(self._connection, site, self._collection, dataset_type, self._reconnect_timeout)
             except Unavailable:
                 if shards[site].online and self._registered()[site].online:
                     raise
@@ -155,7 +166,7 @@ class Federation:
     def _submit(self, *arguments: Any) -> Experiment:
         from legation.experiments import submission  # slow to import, which most commands can spare
 
-        return self.experiment(submission.submit(self._connection, *arguments))
+        return self.experiment(submission.submit(self._connection, self._collection, *arguments))
 
     def experiment(self, name: str) -> Experiment:
         """Attaches to an experiment of yours, or one shared with you, from any process."""
@@ -220,3 +231,18 @@ class Federation:
 
     def __repr__(self) -> str:
         return f'<legation.{type(self).__name__}: user "{self.user}" in {self.home}>'
+
+
+class _Collection(Federation):
+    """It borrows the connections of the federation that it came from, and keeps that alive."""
+
+    def __init__(self, whole: Federation, name: str) -> None:
+        self._whole, self._collection = whole, name
+        self._connection, self._reconnect_timeout = whole._connection, whole._reconnect_timeout
+        self.home, self.user = whole.home, whole.user
+
+    def close(self) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return f'<legation.Federation: user "{self.user}" in {self.home}, collection "{self._collection}">'

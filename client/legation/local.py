@@ -28,11 +28,13 @@ class LocalFederation(Federation):
 
     Args:
         sites: For each name, the path of a shard config, or its content as a dict. In a dict, relative
-            paths start at the working directory.
+            paths start at the working directory. A list of them gives the site several collections.
         timeout: Seconds to wait for the sites to load their data.
     """
 
-    def __init__(self, sites: Mapping[str, SiteConfig], *, timeout: float = 300, reconnect_timeout: float = 60) -> None:
+    def __init__(
+        self, sites: Mapping[str, SiteConfig | list[SiteConfig]], *, timeout: float = 300, reconnect_timeout: float = 60
+    ) -> None:
         if not isinstance(sites, Mapping):
             raise InvalidArgument(f'Found a {type(sites).__name__}; expected a dict such as {{"a": "a.yaml"}}.')
         self.home = (home := Scratch()).path
@@ -40,18 +42,23 @@ class LocalFederation(Federation):
         self._stop = finalizer(self, _stop, self._processes, home)
         try:
             self._start("the director", "director", "start", "--listen", "127.0.0.1:0")
-            for name, config in sites.items():
-                path, folder = self._config(check_name("site", name), config)
-                self._start(f'site "{name}"', "envoy", "start", "-n", name, "-sc", path, "--local-folder", folder)
-            self._await(len(sites), timeout, reconnect_timeout)
+            count = 0
+            for name, configs in sites.items():
+                arguments: list[object] = ["envoy", "start", "-n", check_name("site", name)]
+                for config in configs if isinstance(configs, list | tuple) else [configs]:
+                    count += 1
+                    path, folder = self._config(name, count, config)
+                    arguments += ["-sc", path, "--local-folder", folder]
+                self._start(f'site "{name}"', *arguments)
+            self._await(count, timeout, reconnect_timeout)
         except BaseException:
             self._stop()
             raise
 
-    def _config(self, name: str, config: SiteConfig) -> tuple[Path, Path]:
+    def _config(self, name: str, number: int, config: SiteConfig) -> tuple[Path, Path]:
         if not isinstance(config, Mapping):
             return Path(config).absolute(), Path(config).absolute().parent
-        path = self.home / f"{name}.yaml"
+        path = self.home / f"{name}-{number}.yaml"
         try:
             path.write_text(yaml.dump(dict(config), Dumper=_Dumper, sort_keys=False), encoding="utf-8")
         except yaml.representer.RepresenterError as error:
@@ -78,6 +85,7 @@ class LocalFederation(Federation):
         return self.home / f"process-{number}.log"
 
     def _await(self, count: int, timeout: float, reconnect_timeout: float) -> None:
+        """Returns once `count` collections are online, over all sites."""
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             for number, (label, process) in enumerate(self._processes.items()):
@@ -89,9 +97,10 @@ class LocalFederation(Federation):
                     time.sleep(0.02)
                     continue
                 super().__init__(self.home, reconnect_timeout=reconnect_timeout)
-            with suppress(Timeout, Unavailable):
-                self.wait_for_sites(count, timeout=0.2)
-                return
+            with suppress(Unavailable):
+                if sum(site.online for site in self._connection.sites(patience=0)) >= count:
+                    return
+            time.sleep(0.02)
         raise Timeout(f"The sites were not all online after {timeout:g} seconds. Pass a longer timeout=.")
 
     def close(self) -> None:

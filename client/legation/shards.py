@@ -29,6 +29,7 @@ class ShardInfo(Tabular):
     structure: Structure
     """Of real samples: lists for tuples, and leaves such as "uint8 (28, 28)"."""
     free_fields: tuple[str, ...]
+    collection: str
 
     def _grid(self) -> Grid:
         return _grid([self])
@@ -45,6 +46,7 @@ def _info(site: pb.Site, surveys: dict[str, Survey]) -> ShardInfo:
         {name: survey.length for name, survey in surveys.items()},
         first and first.structure,
         first.free_fields if first else (),
+        site.report.name,
     )
 
 
@@ -65,11 +67,13 @@ def _grid(shards: Iterable[ShardInfo]) -> Grid:
 
 
 class Shards(Tabular, Mapping[str, ShardInfo]):
-    """The sites by name, as they were when asked for."""
+    """The sites of one collection by name, as they were when asked for."""
 
-    def __init__(self, sites: list[pb.Site], connection: Connection | None = None) -> None:
+    def __init__(self, everyone: list[pb.Site], collection: str, connection: Connection | None = None) -> None:
         """With `connection`, sites are asked for the field names that they tell only users who may stream."""
-        self._connection = connection
+        self._connection, self._collection = connection, collection
+        self._others = sorted({site.report.name for site in everyone} - {collection})
+        sites = [site for site in everyone if site.report.name == collection]
         self._online = {site.name for site in sites if site.online}
         self._surveys = {
             site.name: {info.name: survey_from_message(info) for info in site.report.datasets} for site in sites
@@ -84,7 +88,7 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
     def _ask(self, site: str, dataset: str) -> None:
         if self._connection and site in self._online:
             with suppress(LegationError):
-                info = describe(self._connection, site, dataset, _ASKING_SECONDS)
+                info = describe(self._connection, site, self._collection, dataset, _ASKING_SECONDS)
                 self._surveys[site][dataset] = replace(survey_from_message(info), names_withheld=False)
 
     def survey(self, site: str, dataset: str) -> Survey | None:
@@ -95,8 +99,15 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
 
     def __getitem__(self, name: str) -> ShardInfo:
         if name not in self._shards:
-            raise NotFound(f'There is no site "{name}". {choices(name, self._shards)}')
+            raise NotFound(f'There is no site "{name}". {choices(name, self._shards)}{self.hint()}')
         return self._shards[name]
+
+    def hint(self) -> str:
+        """The end of a message about sites that are lacking, if other collections may have them."""
+        if not self._others:
+            return ""
+        others = ", ".join(f'fed.collection("{name}")' for name in self._others)
+        return f' This is the collection "{self._collection}"; the others are {others}.'
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._shards)
@@ -111,5 +122,7 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
         """The sites named, or all, in name order."""
         names = list(self if sites is None else [sites] if isinstance(sites, str) else sites)
         if not names:
-            raise NotFound("There are no sites to use. Start an envoy, and wait for it with wait_for_sites().")
+            raise NotFound(
+                f"There are no sites to use. Start an envoy, and wait for it with wait_for_sites().{self.hint()}"
+            )
         return sorted({self[name].name for name in names})

@@ -1,26 +1,23 @@
 """Puts an envoy together and runs it."""
 
 import logging
-from collections import Counter
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from legation_envoy.config import load_config
+from legation_envoy.config import load_configs
 from legation_envoy.experiments.deliveries import Deliveries
 from legation_envoy.experiments.dispatcher import Dispatcher
 from legation_envoy.experiments.resources import SiteResources
-from legation_envoy.experiments.worker import worker_account
-from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.descriptor import Recipe
-from legation_envoy.loading.loaders import LoaderPool
 from legation_envoy.membership.director_link import DirectorLink
 from legation_envoy.membership.site_identity import site_identity, site_key
 from legation_envoy.policy.access import AccessPolicy
 from legation_envoy.policy.approvals import Approvals
+from legation_envoy.policy.keys import Keys
+from legation_envoy.serving.collection import Collection, Collections
 from legation_envoy.serving.data_service import DataService
-from legation_envoy.serving.gathering import Gatherer
 from legation_envoy.serving.tunnels import Tunnels
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.audit import Audit
@@ -39,13 +36,13 @@ log = logging.getLogger("legation")
 @dataclass(frozen=True)
 class EnvoyOptions:
     name: str
-    config: Path
+    configs: list[Path]
     invitation: Path | None = None
     director: str | None = None
     listen: str | None = None
     advertise: str | None = None
-    local_folder: Path | None = None
-    """Set by LocalFederation: where relative paths start. It also gives `admin` full access."""
+    local_folders: tuple[Path, ...] = ()
+    """Set by LocalFederation: for each config, where relative paths start. It also gives `admin` full access."""
 
     def ports(self, identity: Identity) -> list[str]:
         """Unasked, only an envoy on the director's machine opens one, on loopback."""
@@ -56,48 +53,49 @@ class EnvoyOptions:
 
 async def run_envoy(home: Home, options: EnvoyOptions) -> None:
     name, folder = options.name, home.site(options.name)
-    config = load_config(options.config)
-    account = worker_account(config.worker_user)
+    configs = load_configs(options.configs)
     for address in (options.director, options.listen, options.advertise):
         if address and address != "none":
             split_address(address)
-    async with AsyncExitStack() as stack:
-        in_use = f'An envoy named "{name}" is already running in {home.path}. Stop it, or choose another name.'
-        stack.enter_context(exclusive(folder, in_use))
+    in_use = f'An envoy named "{name}" is already running in {home.path}. Stop it, or choose another name.'
+    with exclusive(folder, in_use):
         Approvals(folder).check()
         # A throwaway home has no lasting key, yet saved stream states and random draws should outlive it.
-        key = b"" if options.local_folder else site_key(folder)
-        recipe = Recipe.of(config, options.local_folder or options.config.parent, key)
-        loaders = stack.enter_context(closing(LoaderPool(recipe, config)))
-        catalogue = Catalogue(name, loaders)
-        await catalogue.load()
-        credentials = Credentials(home, await site_identity(home, name, options.invitation, options.director))
-        policy = AccessPolicy(name, options.config, config, owned=bool(options.local_folder))
-        gatherer = Gatherer(catalogue, loaders)
+        key = b"" if options.local_folders else site_key(folder)
+        served = []
+        for at, (path, config) in enumerate(configs.items()):
+            recipe = Recipe.of(config, options.local_folders[at] if options.local_folders else path.parent, key)
+            access = AccessPolicy(name, path, config, owned=bool(options.local_folders))
+            served.append(Collection(path, config, recipe, access))
+        collections = Collections(name, served, all_or_none=bool(options.local_folders))
+        resources = SiteResources(folder, key, Keys(name), collections, Deliveries(folder))
+        await first_of(collections.serve(), _go_online(home, options, resources))
 
-        devices = Counter(dict.fromkeys([f"cuda:{number}" for number in config.cuda_devices] or ["cpu"], 0))
-        resources = SiteResources(folder, key, policy, catalogue, gatherer, account, devices, Deliveries(folder))
+
+async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources) -> None:
+    collections, keys = resources.collections, resources.keys
+    await collections.until_loaded()
+    credentials = Credentials(home, await site_identity(home, options.name, options.invitation, options.director))
+    async with AsyncExitStack() as stack:
         dispatcher = Dispatcher(resources)
         stack.push_async_callback(dispatcher.stop)
 
         sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path
-        services = {DATA_SERVICE: DataService(catalogue, gatherer, policy, Audit(folder))}
+        services = {DATA_SERVICE: DataService(collections, keys, Audit(resources.folder))}
         listen = [f"unix:{sockets}/data", *options.ports(credentials.identity)]
-        _, *ports = await stack.enter_async_context(
-            serving(lambda: credentials.identity, listen, services, policy.admit)
-        )
+        _, *ports = await stack.enter_async_context(serving(lambda: credentials.identity, listen, services, keys.admit))
         log.info("Streams go %s.", f"direct, to {ports[0]}" if ports else "through the director; no port is open")
         address = (options.advertise or dialable(ports[0], from_here=False)) if ports else ""
 
         def on_briefing(briefing: pb.Briefing, channel: Any) -> None:
-            policy.briefed(frozenset(briefing.withdrawn_keys))
+            keys.briefed(frozenset(briefing.withdrawn_keys))
             dispatcher.follow(briefing, channel)
             tunnels.follow(briefing.tunnels)
 
         def on_loss() -> None:
-            policy.lost_director()
+            keys.lost_director()
             tunnels.drop_all()
 
-        link = DirectorLink(credentials, catalogue, address, on_briefing, on_loss)
+        link = DirectorLink(credentials, collections, address, on_briefing, on_loss)
         tunnels = Tunnels(f"{sockets}/data", link.dial)
-        await first_of(link.keep_attached(), policy.follow_config(), catalogue.watch_reads())
+        await link.keep_attached()

@@ -78,12 +78,18 @@ def retire(site: str) -> None:
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def shards(as_json: bool) -> None:
-    """List the sites and what they hold."""
-    found = federation().shards
+    """List the sites and what they hold, by collection."""
+    from legation_shared.identity.principal import DEFAULT_COLLECTION
+
+    whole = federation()
+    found = {name: whole.collection(name).shards for name in whole.collections()}
     if as_json:
-        click.echo(json.dumps([asdict(shard) for shard in found.values()], indent=2))
+        click.echo(json.dumps([asdict(shard) for sites in found.values() for shard in sites.values()], indent=2))
+    elif list(found) == [DEFAULT_COLLECTION]:
+        click.echo(found[DEFAULT_COLLECTION])
     else:
-        click.echo(found if found else "No site has registered yet.")
+        tables = [f'Collection "{name}"\n{sites!r}' for name, sites in found.items()]
+        click.echo("\n\n".join(tables) or "No site has registered yet.")
 
 
 COMMANDS = (invite, join, revoke, retire, shards)

@@ -48,10 +48,13 @@ def _watch(log_format: str, metrics: str | None) -> None:
 
 
 _config_option = click.option(
-    *("-sc", "--shard-config-path", "-ec", "--envoy-config-path", "config"),
+    *("-sc", "--shard-config-path", "-ec", "--envoy-config-path", "configs"),
     type=FILE,
-    default="shard_config.yaml",
+    default=["shard_config.yaml"],
     show_default=True,
+    multiple=True,
+    callback=lambda _, __, paths: [path.absolute() for path in paths],
+    help="Once for each collection.",
 )
 
 
@@ -97,9 +100,9 @@ def envoy() -> None:
 @click.option("-dh", "--director-host", help="Overrides the address in the invitation.")
 @click.option("-dp", "--director-port", type=click.IntRange(1, 65535))
 @click.option("--listen", metavar="HOST:PORT", help='Take streams directly there. "none" opens no port at all.')
-@click.option("--local-folder", type=click.Path(path_type=Path), hidden=True)
+@click.option("--local-folder", "local_folders", multiple=True, type=click.Path(path_type=Path), hidden=True)
 @_service_options
-def start_envoy(name: str, config: Path, invite: Path | None, **rest: Any) -> None:
+def start_envoy(name: str, configs: list[Path], invite: Path | None, **rest: Any) -> None:
     """Run an envoy until Ctrl-C or SIGTERM."""
     from legation_envoy.main import EnvoyOptions, run_envoy
     from legation_shared.identity.home import Home
@@ -109,7 +112,7 @@ def start_envoy(name: str, config: Path, invite: Path | None, **rest: Any) -> No
     host, port = rest.pop("director_host"), rest.pop("director_port")
     address = join_address(host or "127.0.0.1", port or DEFAULT_DIRECTOR_PORT) if host or port else None
     _watch(rest.pop("log_format"), rest.pop("metrics"))
-    run_service(run_envoy(Home(), EnvoyOptions(name, config.absolute(), invite and invite.absolute(), address, **rest)))
+    run_service(run_envoy(Home(), EnvoyOptions(name, configs, invite and invite.absolute(), address, **rest)))
 
 
 @envoy.command()
@@ -127,13 +130,13 @@ def init(folder: Path, data: Path | None) -> None:
 
 @envoy.command()
 @_config_option
-def check(config: Path) -> None:
+def check(configs: list[Path]) -> None:
     """Load a config without a director, and show what the site would report."""
-    from legation_envoy.setup.check import check_config
+    from legation_envoy.setup.check import check_configs
     from legation_shared.service import run_service
 
     _watch("plain", None)
-    run_service(check_config(config.absolute()))
+    run_service(check_configs(configs))
 
 
 COMMANDS = (director, envoy)

@@ -15,7 +15,6 @@ from legation.experiments.fetching import fetch
 from legation.experiments.waiting import failure_of, follow, news
 from legation.remote.connection import Connection
 from legation.remote.replies import Replies
-from legation.shards import Shards
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_shared.errors import InvalidArgument, whole_number
@@ -163,7 +162,7 @@ class Experiment(Tabular):
         if sites in ([], ()):
             raise InvalidArgument("sites is empty. Name those that take part, or leave it out to keep them.")
         if sites is not None:
-            request.sites.extend(Shards(self._connection.sites()).select(sites))
+            request.sites.extend(sorted({sites} if isinstance(sites, str) else set(map(str, sites))))
         self._call("Resume", request)
         return self
 

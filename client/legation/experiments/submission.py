@@ -32,6 +32,7 @@ Operations = dict[str, tuple[Callable[..., Any], str]]  # for each operation, it
 
 def submit(
     connection: Connection,
+    collection: str,
     name: str | None,
     tasks: Operations,
     weights: Any,
@@ -70,6 +71,7 @@ def submit(
         "attachments": attaching.attachments_of(paths),
         "packages": sorted(needed_packages(sources) | ({"torch"} if form.torch else set())),
         "controls": plan.strategy[0] == "Scaffold",
+        "collection": collection,
     }
     job = parse(Job, fields)
     job.check()

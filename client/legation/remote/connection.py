@@ -60,11 +60,14 @@ class Connection:
         forking.refuse_in_forked_child()
         return self._director
 
-    def sites(self, min_online: int = 0, wait: float = 0, patience: float | None = None) -> list[pb.Site]:
-        request = pb.ListSitesRequest(min_online=min_online, wait_seconds=wait)
+    def sites(
+        self, min_online: int = 0, wait: float = 0, patience: float | None = None, collection: str = ""
+    ) -> list[pb.Site]:
+        """One for each site and collection, once `min_online` are online in `collection` or `wait` has passed."""
+        request = pb.ListSitesRequest(min_online=min_online, wait_seconds=wait, collection=collection)
         patience = self.patience if patience is None else patience
         sites = list(self.director.call("ListSites", request, patience=patience).sites)
-        self._addresses = {site.name: site.report.address for site in sites}
+        self._addresses = {site.name: site.address for site in sites}
         return sites
 
     def at_site(self, site: str, work: Callable[[Any], T]) -> T:

@@ -31,18 +31,23 @@ from legation_shared.wire.surveys import DATA_SERVICE, survey_from_message
 _OPENING_PATIENCE = 2  # seconds: enough for envoys to find a director that has just restarted
 
 
-def describe(connection: Connection, site: str, dataset: str, timeout: float | None = None) -> pb.DatasetInfo:
+def describe(
+    connection: Connection, site: str, collection: str, dataset: str, timeout: float | None = None
+) -> pb.DatasetInfo:
     """Asks a site about a dataset, once. Only users who may stream there are answered."""
-    request = pb.DescribeRequest(dataset=dataset)
+    request = pb.DescribeRequest(dataset=dataset, collection=collection)
     info: pb.DatasetInfo = connection.at_site(
         site, lambda channel: rpc.start_call(channel, DATA_SERVICE, "Describe", request, timeout=timeout)
     )
     return info
 
 
-def open_endpoint(connection: Connection, site: str, dataset: str, patience: float) -> "RemoteEndpoint":
-    info = persist(lambda: describe(connection, site, dataset), min(patience, _OPENING_PATIENCE))
-    return RemoteEndpoint(str(connection.home.path), site, dataset, survey_from_message(info), patience, connection)
+def open_endpoint(
+    connection: Connection, site: str, collection: str, dataset: str, patience: float
+) -> "RemoteEndpoint":
+    info = persist(lambda: describe(connection, site, collection, dataset), min(patience, _OPENING_PATIENCE))
+    home = str(connection.home.path)
+    return RemoteEndpoint(home, site, collection, dataset, survey_from_message(info), patience, connection)
 
 
 @cache
@@ -55,6 +60,7 @@ def _connection_for(home: str) -> Connection:
 class RemoteEndpoint:
     home: str
     site: str
+    collection: str
     dataset: str
     survey: Survey
     patience: float
@@ -62,11 +68,13 @@ class RemoteEndpoint:
     connection: Connection | None = None
 
     def _handle(self) -> tuple[Any, ...]:
-        return self.home, self.site, self.dataset, asdict(self.survey), self.patience
+        return self.home, self.site, self.collection, self.dataset, asdict(self.survey), self.patience
 
     @staticmethod
-    def from_handle(home: str, site: str, dataset: str, survey: dict[str, Any], patience: float) -> "RemoteEndpoint":
-        return RemoteEndpoint(home, site, dataset, Survey(**survey), patience)
+    def from_handle(
+        home: str, site: str, collection: str, dataset: str, survey: dict[str, Any], patience: float
+    ) -> "RemoteEndpoint":
+        return RemoteEndpoint(home, site, collection, dataset, Survey(**survey), patience)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteEndpoint.from_handle, self._handle()
@@ -125,8 +133,15 @@ class _GrpcLink:
                 self._start()
 
     def _send(self, call: _Call, indices: Indices, seed: int) -> None:
-        name, fingerprint = self._endpoint.dataset, self._endpoint.survey.fingerprint
-        call.requests.put(pb.ReadRequest(dataset=name, fingerprint=fingerprint, indices=indices.tobytes(), seed=seed))
+        endpoint = self._endpoint
+        request = pb.ReadRequest(
+            collection=endpoint.collection,
+            dataset=endpoint.dataset,
+            fingerprint=endpoint.survey.fingerprint,
+            indices=indices.tobytes(),
+            seed=seed,
+        )
+        call.requests.put(request)
 
     def _start(self) -> _Call:
         self._call = self._connection.at_site(self._endpoint.site, _Call)

@@ -15,7 +15,7 @@ from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import Record, controls_file, slots_file
 from legation_director.experiments.stage import SiteStatus, Stage
 from legation_director.experiments.store import Files, Store
-from legation_director.registry import Registry
+from legation_director.registry import Members
 from legation_protos.v1.exchange_pb2 import Task
 from legation_shared.errors import Damaged, InvalidArgument
 from legation_shared.experiments.blobs import Blob, FileBlob, MemoryBlob, StoredBlob, offload
@@ -40,9 +40,9 @@ class _Halt(Exception):
 class Driver:
     """Sites' sessions take their tasks from `stage`, and hand their replies to `set_status`, `accept` and `refuse`."""
 
-    def __init__(self, record: Record, job: Job, store: Store, registry: Registry) -> None:
+    def __init__(self, record: Record, job: Job, store: Store, members: Members) -> None:
         self.record, self.job = record, job
-        self._store, self._registry, self._plan = store, registry, record.plan
+        self._store, self._members, self._plan = store, members, record.plan
         self._program = program_for(job, record.plan, self._allocate)
         self.stage: Stage | None = None
         self.stages = Changes()
@@ -163,16 +163,16 @@ class Driver:
         return StoredBlob.create(self.record.folder / name, size, header)
 
     def waiting_for(self) -> dict[str, str]:
-        return self.stage.waiting_for(self.statuses, self._registry) if self.stage else {}
+        return self.stage.waiting_for(self.statuses, self._members) if self.stage else {}
 
     def site_progress(self) -> dict[str, str]:
-        return self.stage.progress(self.statuses, self._registry) if self.stage else {}
+        return self.stage.progress(self.statuses, self._members) if self.stage else {}
 
     def status(self) -> str:
         is_at_work = bool(self.stage and self.stage.is_task)
         if is_at_work and self._plan.min_sites:
             return "running"
-        if self.stage and self.stage.awaits_approval(self.statuses, self._registry):
+        if self.stage and self.stage.awaits_approval(self.statuses, self._members):
             return "awaiting_approval"
         return "running" if self._progress.round or is_at_work else "pending"
 
@@ -286,7 +286,7 @@ class Driver:
         self.stages.announce()
         try:
             while not self._halt:
-                away = stage.absences(self.statuses, self._registry) if self._has_enough(tally) else ()
+                away = stage.absences(self.statuses, self._members) if self._has_enough(tally) else ()
                 verdict = tally.verdict(away, now := clock())
                 if isinstance(verdict, Failure):
                     raise _Halt("failed", verdict)

@@ -83,7 +83,7 @@ class Manager:
             if record.outcome:
                 self._record_end(record)
 
-        self.drivers[record.id] = driver = Driver(record, job, self.store, self.registry)
+        self.drivers[record.id] = driver = Driver(record, job, self.store, self.registry.members(job.collection))
         if self._is_revoked(record):  # while it was being stored, or just before a restart
             driver.cancel()
         self.tasks[record.id] = asyncio.create_task(driver.run())
@@ -184,18 +184,19 @@ class Manager:
                 f"remove that one with: legation experiments delete {job.name}"
             )
         self._check_room(job.user)
-        self._check_sites(plan)
+        self._check_sites(job, plan)
 
     def _check_room(self, user: str) -> None:
         jobs = [*(driver.job for driver in self.drivers.values()), *self._arriving.values()]
         if sum(job.user == user for job in jobs) >= MAX_UNFINISHED:
             raise InvalidArgument(f'User "{user}" has {MAX_UNFINISHED} unfinished experiments, the limit. Cancel some.')
 
-    def _check_sites(self, plan: Plan) -> None:
-        known = self.registry.reports
+    def _check_sites(self, job: Job, plan: Plan) -> None:
+        known = self.registry.members(job.collection).reports
         if unknown := [site for site in plan.sites if site not in known]:
             raise NotFound(
-                f'There is no site "{unknown[0]:.100}". Pass sites=[...]. {choices(unknown[0][:100], known)}'
+                f'There is no site "{unknown[0]:.100}" in the collection "{job.collection}". Pass sites=[...]. '
+                f"{choices(unknown[0][:100], known)}"
             )
         if plan.sites != sorted(set(plan.sites)):
             raise InvalidArgument("The sites must be in name order, each once.")
@@ -213,9 +214,9 @@ class Manager:
             if record.outcome and record.id in self.tasks:
                 await asyncio.wait([self.tasks[record.id]])
             job = await asyncio.to_thread(record.job)
-            plan, progress = resumed(record, job, request, self.registry.reports)
+            plan, progress = resumed(record, job, request, self.registry.members(job.collection).reports)
             self._check_room(user)
-            self._check_sites(plan)
+            self._check_sites(job, plan)
             self.audit.record("resumed", user=user, experiment=record.name, rounds=plan.rounds, sites=plan.sites)
             await self.store.reopen(record, plan, replace(progress, revocations=self._revocations(user)))
             self.store.note(record, f"Resumed after round {progress.round}, with {', '.join(plan.sites)}.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import Record
 from legation_director.experiments.session import DATA_REFUSALS
-from legation_protos.v1.director_pb2 import SiteReport
+from legation_protos.v1.director_pb2 import CollectionReport
 from legation_protos.v1.experiments_pb2 import ResumeRequest
 from legation_shared.data.fingerprints import mismatch
 from legation_shared.errors import Conflict, DataChanged, InvalidArgument
@@ -16,7 +16,7 @@ from legation_shared.experiments.plan import Plan
 
 
 def resumed(
-    record: Record, job: Job, request: ResumeRequest, reports: Mapping[str, SiteReport]
+    record: Record, job: Job, request: ResumeRequest, reports: Mapping[str, CollectionReport]
 ) -> tuple[Plan, Progress]:
     """The plan and the progress to go on with. Raises if it could not go on exactly."""
     progress = replace(record.progress, resumed=request.id, sites=record.progress.sites or record.plan.sites)
@@ -50,7 +50,7 @@ def resumed(
     return plan, progress
 
 
-def _check_data(site: str, job: Job, began_with: str, report: SiteReport) -> None:
+def _check_data(site: str, job: Job, began_with: str, report: CollectionReport) -> None:
     """Goes by the site's last report. The site's own word is checked again when it is ready."""
     reported = {dataset.name: dataset.fingerprint for dataset in report.datasets}
     names = job.required_datasets(job.functions).values()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from legation_director.experiments.exchange import READY, Answer, Ask, Tally
-from legation_director.registry import Registry
+from legation_director.registry import Members
 
 
 class SiteStatus(NamedTuple):
@@ -27,36 +27,36 @@ class Stage:
     def is_task(self) -> bool:
         return self.ask.operation != READY
 
-    def absences(self, statuses: dict[str, SiteStatus], registry: Registry) -> dict[str, str]:
+    def absences(self, statuses: dict[str, SiteStatus], members: Members) -> dict[str, str]:
         """The sites that it lacks and that are not at work on it, each with the reason."""
         found = {}
         for site in self.tally.missing():
             kind, text = statuses.get(site, SiteStatus("busy"))
-            if site not in registry.online:
-                found[site] = "offline"
+            if not members.is_online(site):
+                found[site] = members.trouble(site) or "offline"
             elif kind == "awaiting":
                 found[site] = f"approval of {text}"
             elif kind == "stalled":
                 found[site] = text
         return found
 
-    def awaits_approval(self, statuses: dict[str, SiteStatus], registry: Registry) -> bool:
+    def awaits_approval(self, statuses: dict[str, SiteStatus], members: Members) -> bool:
         awaiting = (site for site, status in statuses.items() if status.kind == "awaiting")
-        return any(self.tally.awaits(site) and site in registry.online for site in awaiting)
+        return any(self.tally.awaits(site) and members.is_online(site) for site in awaiting)
 
-    def waiting_for(self, statuses: dict[str, SiteStatus], registry: Registry) -> dict[str, str]:
+    def waiting_for(self, statuses: dict[str, SiteStatus], members: Members) -> dict[str, str]:
         """The absences, and the sites that are at work but held up."""
-        found = self.absences(statuses, registry)
+        found = self.absences(statuses, members)
         for site in self.tally.missing():
-            if site not in found and (trouble := registry.trouble(site)):
+            if site not in found and (trouble := members.trouble(site)):
                 found[site] = trouble
             if (drops := self.drops[site]) > 1:
                 found[site] = f"{found.get(site, 'at work')}, after losing its connection {drops} times in this round"
         return found
 
-    def progress(self, statuses: dict[str, SiteStatus], registry: Registry) -> dict[str, str]:
+    def progress(self, statuses: dict[str, SiteStatus], members: Members) -> dict[str, str]:
         """For each site that was asked, how far it has got."""
-        found = self.absences(statuses, registry)
+        found = self.absences(statuses, members)
         for site in self.tally.sites:
             if site in self.tally.failed:
                 found[site] = "failed"

@@ -11,7 +11,7 @@ from legation_envoy.experiments.draws import Draws
 from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.experiments.supervisor import Supervisor
-from legation_envoy.experiments.worker import Worker
+from legation_envoy.experiments.worker import Worker, worker_account
 from legation_envoy.policy.approvals import Subject
 from legation_envoy.policy.gate import POLL_SECONDS, Gate, Refusal, Withdrawn
 from legation_envoy.policy.requests import Requests
@@ -32,7 +32,7 @@ _MAX_PROPOSAL_BYTES = 32 << 20  # without its params
 class Assignment:
     def __init__(self, experiment: str, call: Any, channel: Any, resources: SiteResources) -> None:
         self._id, self._call, self._channel, self._resources = experiment, call, channel, resources
-        self._inflow, self._gate = Inflow(aiter(call)), Gate(experiment, call, resources.folder, resources.policy)
+        self._inflow, self._gate = Inflow(aiter(call)), Gate(experiment, call, resources.folder)
         self._holdings = Holdings(resources.folder)
         self._operations: list[str] = []
 
@@ -63,7 +63,7 @@ class Assignment:
         gate = self._gate
         reviewed = await self._take_proposal()
         if not (decision := gate.decision()):
-            log.info("%s waits for you: legation envoy review -n %s", gate.label, self._resources.catalogue.site)
+            log.info("%s waits for you: legation envoy review -n %s", gate.label, self._resources.collections.site)
             await gate.tell(pb.Reply(awaiting=gate.subject.digest))
             while not (decision := gate.decision()):
                 await asyncio.sleep(POLL_SECONDS)
@@ -85,14 +85,17 @@ class Assignment:
             message = await self._inflow.message(pb.Proposal, _MAX_PROPOSAL_BYTES)
             params = await self._inflow.read(check_size("params", message.job.params_size, MAX_REVIEWED_PARAMS))
             proposal = Proposal.from_message(message, params)
-            self._gate.learn(Subject.of(proposal))
+            self._collection = self._resources.collections.named(proposal.job.collection)
+            self._gate.learn(Subject.of(proposal), self._collection.access)
             await asyncio.to_thread(require_packages, proposal.job.packages)
-        except (InvalidArgument, SourceError) as error:
+        except (InvalidArgument, NotFound, SourceError) as error:
             raise Refusal(str(error), final=True) from None
         self._operations = proposal.operations
-        if self._resources.catalogue.complete:  # then asking runs nothing, and spares the operator a review
+        while not self._collection.is_loaded:  # the director knows why from the site's report
+            await self._resources.collections.changes.next()
+        if self._collection.catalogue.complete:  # then asking runs nothing, and spares the operator a review
             await self._fingerprints(proposal.job)
-        if not self._resources.policy.may_run(proposal.job.user):
+        if not self._collection.access.may_run(proposal.job.user):
             await self._gate.write(lambda: Requests(self._resources.folder).add(self._id, proposal))
         return proposal.checksum()
 
@@ -103,7 +106,7 @@ class Assignment:
 
     async def _fingerprints(self, job: Job) -> str:
         """Returns those of the datasets that the job needs, and refuses it if one is missing."""
-        catalogue, found = self._resources.catalogue, []
+        catalogue, found = self._collection.catalogue, []
         for operation, name in job.required_datasets(self._operations).items():
             try:
                 survey = await catalogue.find(name, publish=True)
@@ -115,32 +118,33 @@ class Assignment:
 
     async def _work(self, job: Job, fingerprints: str) -> None:
         """Starts a worker and has it run the tasks. Returns once the director has been told why that ended."""
-        resources, gate = self._resources, self._gate
+        resources, collection, gate = self._resources, self._collection, self._gate
         with closing(await gate.write(lambda: Scratch(for_sockets=True))) as scratch:
             if job.attachments:
                 await self._deliver(job, scratch)
             draws = await asyncio.to_thread(self._draws, job, fingerprints)
-            device = min(resources.devices, key=resources.devices.__getitem__)
+            devices = [f"cuda:{number}" for number in collection.config.cuda_devices] or ["cpu"]
+            device = min(devices, key=resources.devices.__getitem__)
             resources.devices[device] += 1
             try:
-                with closing(Worker(gate.label, scratch, resources.account)) as worker:
+                with closing(Worker(gate.label, scratch, worker_account(collection.config.worker_user))) as worker:
                     supervisor = Supervisor(self._id, job, gate, worker, self._inflow, self._holdings)
-                    start = pb.WorkerStart(job=job.to_message(), site=resources.catalogue.site, device=device)
+                    start = pb.WorkerStart(job=job.to_message(), site=resources.collections.site, device=device)
                     await first_of(
                         supervisor.run(start, fingerprints, draws),
                         supervisor.report_progress(),
-                        worker.serve_data(resources.catalogue, resources.gatherer),
+                        worker.serve_data(collection.catalogue, collection.gatherer),
                     )
             finally:
                 resources.devices[device] -= 1
 
     async def _deliver(self, job: Job, scratch: Scratch) -> None:
-        deliveries, needs_copy = self._resources.deliveries, bool(self._resources.account)
+        deliveries, needs_copy = self._resources.deliveries, bool(self._collection.config.worker_user)
         await deliveries.fetch(self._id, job.attachments, self._channel, self._gate)
         await self._gate.write(lambda: deliveries.place(job.attachments, scratch.path / "files", needs_copy))
         await self._gate.tell(pb.Reply(progress=""))
 
     def _draws(self, job: Job, fingerprints: str) -> Draws:
-        catalogue = self._resources.catalogue
+        catalogue = self._collection.catalogue
         data = fingerprints or catalogue.fingerprints().get("train", "")
         return Draws(self._resources.key, catalogue.site, job, self._gate.subject.whole_digest, data)

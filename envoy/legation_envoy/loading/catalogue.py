@@ -25,12 +25,13 @@ _LIST_NAMES = " List the names that work in the descriptor's dataset_types."
 
 
 class Catalogue:
-    def __init__(self, site: str, loaders: LoaderPool) -> None:
+    def __init__(self, site: str, loaders: LoaderPool, changes: Changes) -> None:
+        """`changes` is told whenever the report may have changed."""
         self.site, self._loaders = site, loaders
         self.surveys: dict[str, Survey] = {}
         self.public: set[str] = set()
         """The names that the federation is told. One that only a task has asked for may hold site data."""
-        self.changes = Changes()
+        self._changes = changes
         self._trouble = ""
         self._opening = asyncio.Lock()
 
@@ -68,7 +69,7 @@ class Catalogue:
                     else f"the samples {np.array2string(slow.indices, threshold=8)}"
                 )
                 log.warning('Reading "%s" is slow or stuck, in %s.', slow.dataset, where)
-            self.changes.announce()
+            self._changes.announce()
 
     async def _open(self, names: list[str]) -> None:
         found = await self._loaders.open([*self.surveys, *names])
@@ -83,7 +84,7 @@ class Catalogue:
             await self._open_on_demand(name)
         if publish and name not in self.public:
             self.public.add(name)
-            self.changes.announce()
+            self._changes.announce()
         return self.surveys[name]
 
     def known(self, wanted: str) -> str:
@@ -103,7 +104,7 @@ class Catalogue:
                 except (NotFound, ConfigError) as error:
                     raise NotFound(f"{missing} {error}") from None
 
-    def report(self) -> pb.SiteReport:
+    def report(self) -> pb.CollectionReport:
         surveys = {name: _for_everyone(survey) for name, survey in self.surveys.items() if name in self.public}
         real = next((survey.structure for survey in surveys.values() if survey.structure), None)
         fields = list(real.values()) if isinstance(real, dict) else real if isinstance(real, list) else [real]
@@ -111,7 +112,7 @@ class Catalogue:
         for name, field in zip(("sample_shape", "target_shape"), [*fields, None], strict=False):
             shape = self._declared[name]
             shapes[name] = list(map(str, _shape_of(field) if shape is None else shape))
-        return pb.SiteReport(
+        return pb.CollectionReport(
             vocabularies={
                 key: pb.Vocabulary(digest=words.digest, line=words.line(key) if words.written else "")
                 for key, words in self.vocabularies.items()

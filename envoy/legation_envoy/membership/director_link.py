@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from legation_envoy.loading.catalogue import Catalogue
+from legation_envoy.serving.collection import Collections
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.errors import Conflict, Unavailable
 from legation_shared.identity.credentials import Credentials
@@ -29,16 +29,17 @@ class DirectorLink:
     def __init__(
         self,
         credentials: Credentials,
-        catalogue: Catalogue,
+        collections: Collections,
         address: str,
         on_briefing: Callable[[pb.Briefing, Any], None],
         on_loss: Callable[[], None],
     ) -> None:
         """`address` is the data service's. `on_briefing` also gets a channel for bulk data."""
-        self._credentials, self._catalogue = credentials, catalogue
+        self._credentials, self._collections = credentials, collections
         self._on_briefing, self._on_loss = on_briefing, on_loss
         self._own = pb.SiteReport(instance=secrets.token_hex(16), address=address)
         self._was_attached = False
+        self._refused: dict[str, str] = {}
 
     async def keep_attached(self) -> None:
         """Reconnects for ever. Raises only when the director refuses this envoy."""
@@ -50,10 +51,19 @@ class DirectorLink:
         try:
             while True:
                 await keep_trying(self._attach, complain)
-        except Conflict as refusal:  # names stay at the site, so only here can the operator be shown them
-            differing = {key: v for key, v in self._catalogue.vocabularies.items() if f'other "{key}"' in str(refusal)}
-            own = [vocabulary.line(key) for key, vocabulary in differing.items() if vocabulary.shown]
-            raise Conflict("\nThis site has:\n  ".join([str(refusal), *own])) from None
+        except Conflict as refusal:
+            raise Conflict(self._explained(str(refusal))) from None
+
+    def _explained(self, refusal: str, only: str | None = None) -> str:
+        """Adds this site's own names. They stay at the site, so only here can the operator be shown them."""
+        own = [
+            vocabulary.line(key)
+            for collection in self._collections.all
+            if collection.is_loaded and only in (None, collection.name)
+            for key, vocabulary in collection.catalogue.vocabularies.items()
+            if vocabulary.shown and f'other "{key}"' in refusal
+        ]
+        return "\nThis site has:\n  ".join([refusal, *own])
 
     def dial(self, patient: bool = True) -> Any:
         credentials = self._credentials
@@ -92,16 +102,20 @@ class DirectorLink:
     async def _listen(self, call: Any, channel: Any, address: str) -> None:
         async for briefing in call:
             if not self._was_attached:
-                log.info('Site "%s" is online at the director, %s.', self._catalogue.site, address)
+                log.info('Site "%s" is online at the director, %s.', self._collections.site, address)
                 meters["director_connected"] = 1
                 self._was_attached = True
+            for name, refusal in briefing.refused.items():
+                if self._refused.get(name) != refusal:
+                    log.error('The director refuses the collection "%s". %s', name, self._explained(refusal, name))
+            self._refused = dict(briefing.refused)
             self._on_briefing(briefing, channel)
 
     async def _report(self, call: Any) -> None:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the listening side learns why
             while True:
-                changed = self._catalogue.changes.mark()
-                report = self._catalogue.report()
+                changed = self._collections.changes.mark()
+                report = pb.SiteReport(collections=[collection.report() for collection in self._collections.all])
                 report.MergeFrom(self._own)
                 await call.write(report)
                 while not await _is_set_within(changed, _HEARTBEAT_SECONDS):

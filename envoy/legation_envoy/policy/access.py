@@ -1,14 +1,11 @@
-"""Who may do what at this site."""
+"""Who may do what with one collection."""
 
 import asyncio
 import logging
-import math
-import time
 from pathlib import Path
 
 from legation_envoy.config import Access, ShardConfig, load_config
-from legation_shared.errors import AccessDenied, ConfigError, Unavailable
-from legation_shared.identity.certificates import Caller
+from legation_shared.errors import AccessDenied, ConfigError
 from legation_shared.identity.principal import ADMIN
 
 log = logging.getLogger("legation")
@@ -19,22 +16,6 @@ class AccessPolicy:
         """`owned` gives `admin` full access, whatever the config says."""
         self._owners = {ADMIN.name} if owned else set()
         self._site, self._config_path, self._access = site, config_path, config.access
-        self._grace = config.director_grace_seconds
-        self._withdrawn_keys: frozenset[str] = frozenset()
-        self._trusted_until = -math.inf
-
-    def briefed(self, withdrawn_keys: frozenset[str]) -> None:
-        self._withdrawn_keys, self._trusted_until = withdrawn_keys, math.inf
-
-    def lost_director(self) -> None:
-        """From here on, a revocation would go unnoticed."""
-        self._trusted_until = min(self._trusted_until, time.monotonic() + self._grace)
-
-    def admit(self, caller: Caller) -> None:
-        if caller.key_id in self._withdrawn_keys:
-            raise AccessDenied(f"This certificate of {caller.who} has been withdrawn. Ask for a new invitation.")
-        if time.monotonic() > self._trusted_until:
-            raise Unavailable(f'Site "{self._site}" is out of touch with the director, so it serves nobody.')
 
     def may_stream(self, user: str) -> bool:
         return bool({user, "*"} & {*self._access.stream, *self._owners})

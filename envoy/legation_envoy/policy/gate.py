@@ -44,8 +44,8 @@ class Gate:
     subject: Subject
     """Known from the proposal on."""
 
-    def __init__(self, experiment: str, call: Any, folder: Path, policy: AccessPolicy) -> None:
-        self._experiment, self._call, self._policy = experiment, call, policy
+    def __init__(self, experiment: str, call: Any, folder: Path) -> None:
+        self._experiment, self._call = experiment, call
         self._approvals, self._audit = Approvals(folder), Audit(folder)
         self.label = f"Experiment {experiment}"
         self._is_sending = False
@@ -59,7 +59,8 @@ class Gate:
         async with self._turn:
             return self._is_sending
 
-    def learn(self, subject: Subject) -> None:
+    def learn(self, subject: Subject, policy: AccessPolicy) -> None:
+        self._policy = policy
         self.subject, self.label = subject, f'Experiment "{subject.experiment}" of user "{subject.user}"'
 
     def decision(self) -> Decision | None:

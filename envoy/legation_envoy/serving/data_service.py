@@ -7,9 +7,9 @@ from contextlib import aclosing, closing
 
 import numpy as np
 
-from legation_envoy.loading.catalogue import Catalogue
-from legation_envoy.policy.access import AccessPolicy
-from legation_envoy.serving.gathering import EncodedRows, Gatherer, Request
+from legation_envoy.policy.keys import Keys
+from legation_envoy.serving.collection import Collection, Collections
+from legation_envoy.serving.gathering import EncodedRows, Request
 from legation_protos.v1 import data_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.errors import InvalidArgument, Unavailable
@@ -28,8 +28,8 @@ _AUDIT_SECONDS = 5
 class _Ledger:
     """What one call has sent. A dataset's first part is on record before it leaves, and totals every few seconds."""
 
-    def __init__(self, audit: Audit, user: str) -> None:
-        self._audit, self._user, self._due = audit, user, 0.0
+    def __init__(self, audit: Audit, user: str, collection: str) -> None:
+        self._audit, self._about, self._due = audit, {"user": user, "collection": collection}, 0.0
         self._samples: Counter[str] = Counter()
         self._bytes: Counter[str] = Counter()
         self._recorded: set[str] = set()
@@ -56,30 +56,51 @@ class _Ledger:
         self._due = time.monotonic() + _AUDIT_SECONDS
         while self._samples:
             name, samples = self._samples.popitem()
-            self._audit.record("streamed", user=self._user, dataset=name, samples=samples, bytes=self._bytes.pop(name))
+            self._audit.record("streamed", **self._about, dataset=name, samples=samples, bytes=self._bytes.pop(name))
             self._recorded.add(name)
 
 
 class DataService:
-    def __init__(self, catalogue: Catalogue, gatherer: Gatherer, policy: AccessPolicy, audit: Audit) -> None:
-        self._catalogue, self._gatherer, self._policy, self._audit = catalogue, gatherer, policy, audit
+    def __init__(self, collections: Collections, keys: Keys, audit: Audit) -> None:
+        self._collections, self._keys, self._audit = collections, keys, audit
         self._quota = Quota("streams", MAX_STREAMS)
+
+    def _open(self, name: str, caller: Caller) -> Collection:
+        """Returns the collection if the caller may stream it, and has the call ended once that no longer holds."""
+        collection = self._collections.named(name)
+
+        def check() -> None:
+            self._keys.require_director(collection.config.director_grace_seconds)
+            collection.access.require_stream(caller.who.name)
+
+        current_call.get().require(check)
+        return self._collections.loaded(name)
 
     @allow("user")
     async def describe(self, request: pb.DescribeRequest, caller: Caller) -> pb.DatasetInfo:
-        self._policy.require_stream(caller.who.name)
-        return survey_to_message(request.dataset, await self._catalogue.find(request.dataset, publish=True))
+        catalogue = self._open(request.collection, caller).catalogue
+        return survey_to_message(request.dataset, await catalogue.find(request.dataset, publish=True))
 
     @allow("user")
     async def read(self, requests: AsyncIterator[pb.ReadRequest], caller: Caller) -> AsyncIterator[bytes]:
         user = caller.who.name
-        current_call.get().require(lambda: self._policy.require_stream(user))
-        with self._quota.held_by(user), closing(_Ledger(self._audit, user)) as ledger:
-            async with aclosing(self._gatherer.answer(_parse(request) async for request in requests)) as parts:
-                async for part in parts:
-                    ledger.add(part)
-                    for message in to_messages(part.buffers):
-                        yield message
+        with self._quota.held_by(user):
+            first = await anext(requests, pb.ReadRequest())
+            collection = self._open(first.collection, caller)
+            with closing(_Ledger(self._audit, user, collection.name)) as ledger:
+                async with aclosing(collection.gatherer.answer(_parsed(first, requests))) as parts:
+                    async for part in parts:
+                        ledger.add(part)
+                        for message in to_messages(part.buffers):
+                            yield message
+
+
+async def _parsed(first: pb.ReadRequest, others: AsyncIterator[pb.ReadRequest]) -> AsyncIterator[Request]:
+    yield _parse(first)
+    async for request in others:
+        if request.collection != first.collection:
+            raise InvalidArgument("One call reads one collection. Open another for the next.")
+        yield _parse(request)
 
 
 def _parse(request: pb.ReadRequest) -> Request:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from legation_envoy.config import load_config
+from legation_envoy.config import ShardConfig, load_configs
 from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.descriptor import Recipe
 from legation_envoy.loading.loaders import LoaderPool
@@ -19,17 +19,25 @@ from legation_shared.errors import LegationError
 from legation_shared.streams.sites import decode_part
 from legation_shared.streams.source import Block
 from legation_shared.text import printable
+from legation_shared.waiting import Changes
 
 _SHOWN = 3
 _TIMED_SECONDS = 0.3
 
 
-async def check_config(path: Path) -> None:
-    config = load_config(path)
+async def check_configs(paths: list[Path]) -> None:
+    for at, (path, config) in enumerate(load_configs(paths).items()):
+        if at:
+            print()
+        await _check_config(path, config)
+
+
+async def _check_config(path: Path, config: ShardConfig) -> None:
     with closing(LoaderPool(Recipe.of(config, path.parent, b""), config)) as loaders:
-        catalogue = Catalogue(path.name, loaders)
+        catalogue = Catalogue(path.name, loaders, Changes())
         await catalogue.load()
         report = catalogue.report()
+        print(f"collection:   {config.collection}")
         print(f"description:  {report.description}")
         print(f"sample_shape: {format_shape(parse_shape(report.sample_shape))}")
         print(f"target_shape: {format_shape(parse_shape(report.target_shape))}")

@@ -10,10 +10,12 @@ class Raw(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("dataset",)
+    __slots__ = ("dataset", "collection")
     DATASET_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
     dataset: str
-    def __init__(self, dataset: _Optional[str] = ...) -> None: ...
+    collection: str
+    def __init__(self, dataset: _Optional[str] = ..., collection: _Optional[str] = ...) -> None: ...
 
 class DatasetInfo(_message.Message):
     __slots__ = ("name", "length", "fingerprint", "structure", "free_fields", "non_deterministic", "draws", "names_withheld")
@@ -36,13 +38,15 @@ class DatasetInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., length: _Optional[int] = ..., fingerprint: _Optional[str] = ..., structure: _Optional[str] = ..., free_fields: _Optional[_Iterable[str]] = ..., non_deterministic: bool = ..., draws: bool = ..., names_withheld: bool = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("dataset", "fingerprint", "indices", "seed")
+    __slots__ = ("dataset", "fingerprint", "indices", "seed", "collection")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     fingerprint: str
     indices: bytes
     seed: int
-    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ..., seed: _Optional[int] = ...) -> None: ...
+    collection: str
+    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ..., seed: _Optional[int] = ..., collection: _Optional[str] = ...) -> None: ...

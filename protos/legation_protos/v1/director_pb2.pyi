@@ -57,12 +57,14 @@ class Certificate(_message.Message):
     def __init__(self, pem: _Optional[str] = ..., director_address: _Optional[str] = ...) -> None: ...
 
 class ListSitesRequest(_message.Message):
-    __slots__ = ("min_online", "wait_seconds")
+    __slots__ = ("min_online", "wait_seconds", "collection")
     MIN_ONLINE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
     min_online: int
     wait_seconds: float
-    def __init__(self, min_online: _Optional[int] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
+    collection: str
+    def __init__(self, min_online: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., collection: _Optional[str] = ...) -> None: ...
 
 class SiteList(_message.Message):
     __slots__ = ("sites",)
@@ -71,17 +73,29 @@ class SiteList(_message.Message):
     def __init__(self, sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("name", "online", "report")
+    __slots__ = ("name", "online", "report", "address")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ONLINE_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
     name: str
     online: bool
-    report: SiteReport
-    def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[SiteReport, _Mapping]] = ...) -> None: ...
+    report: CollectionReport
+    address: str
+    def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[CollectionReport, _Mapping]] = ..., address: _Optional[str] = ...) -> None: ...
 
 class SiteReport(_message.Message):
-    __slots__ = ("instance", "address", "description", "sample_shape", "target_shape", "datasets", "vocabularies", "trouble")
+    __slots__ = ("instance", "address", "collections")
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTIONS_FIELD_NUMBER: _ClassVar[int]
+    instance: str
+    address: str
+    collections: _containers.RepeatedCompositeFieldContainer[CollectionReport]
+    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., collections: _Optional[_Iterable[_Union[CollectionReport, _Mapping]]] = ...) -> None: ...
+
+class CollectionReport(_message.Message):
+    __slots__ = ("name", "description", "sample_shape", "target_shape", "datasets", "vocabularies", "trouble", "down")
     class VocabulariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -89,23 +103,23 @@ class SiteReport(_message.Message):
         key: str
         value: Vocabulary
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Vocabulary, _Mapping]] = ...) -> None: ...
-    INSTANCE_FIELD_NUMBER: _ClassVar[int]
-    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_SHAPE_FIELD_NUMBER: _ClassVar[int]
     TARGET_SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATASETS_FIELD_NUMBER: _ClassVar[int]
     VOCABULARIES_FIELD_NUMBER: _ClassVar[int]
     TROUBLE_FIELD_NUMBER: _ClassVar[int]
-    instance: str
-    address: str
+    DOWN_FIELD_NUMBER: _ClassVar[int]
+    name: str
     description: str
     sample_shape: _containers.RepeatedScalarFieldContainer[str]
     target_shape: _containers.RepeatedScalarFieldContainer[str]
     datasets: _containers.RepeatedCompositeFieldContainer[_data_pb2.DatasetInfo]
     vocabularies: _containers.MessageMap[str, Vocabulary]
     trouble: str
-    def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., trouble: _Optional[str] = ...) -> None: ...
+    down: bool
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., trouble: _Optional[str] = ..., down: bool = ...) -> None: ...
 
 class Vocabulary(_message.Message):
     __slots__ = ("digest", "line")
@@ -122,7 +136,7 @@ class RetireRequest(_message.Message):
     def __init__(self, site: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
-    __slots__ = ("withdrawn_keys", "experiments", "tunnels", "revocations", "deletions")
+    __slots__ = ("withdrawn_keys", "experiments", "tunnels", "revocations", "deletions", "refused")
     class RevocationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -130,14 +144,23 @@ class Briefing(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class RefusedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     WITHDRAWN_KEYS_FIELD_NUMBER: _ClassVar[int]
     EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
     TUNNELS_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     DELETIONS_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
     withdrawn_keys: _containers.RepeatedScalarFieldContainer[str]
     experiments: _containers.RepeatedScalarFieldContainer[str]
     tunnels: _containers.RepeatedScalarFieldContainer[str]
     revocations: _containers.ScalarMap[str, int]
     deletions: int
-    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ..., revocations: _Optional[_Mapping[str, int]] = ..., deletions: _Optional[int] = ...) -> None: ...
+    refused: _containers.ScalarMap[str, str]
+    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ..., revocations: _Optional[_Mapping[str, int]] = ..., deletions: _Optional[int] = ..., refused: _Optional[_Mapping[str, str]] = ...) -> None: ...

@@ -12,7 +12,7 @@ class Opening(_message.Message):
     def __init__(self, experiment: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls")
+    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection")
     class Source(_message.Message):
         __slots__ = ("path", "text")
         PATH_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class Job(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _ClassVar[int]
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
     CONTROLS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
     user: str
     name: str
     sources: _containers.RepeatedCompositeFieldContainer[Job.Source]
@@ -68,7 +69,8 @@ class Job(_message.Message):
     attachments: _containers.RepeatedCompositeFieldContainer[Job.Attachment]
     packages: _containers.RepeatedScalarFieldContainer[str]
     controls: bool
-    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ...) -> None: ...
+    collection: str
+    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("tensors", "torch", "metadata", "ties")

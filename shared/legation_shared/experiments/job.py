@@ -14,7 +14,7 @@ from legation_shared.experiments.forms import Form, Tie
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.tensors import Metadata
 from legation_shared.experiments.weights import Entry
-from legation_shared.identity.principal import check_name
+from legation_shared.identity.principal import DEFAULT_COLLECTION, check_name
 
 MAIN_MODULE = "legation_experiment"
 MAX_SOURCE_BYTES = 4 << 20
@@ -71,6 +71,7 @@ class Job:
     """Those that the source is sure to import."""
     controls: bool = False
     """Whether training also sends and returns SCAFFOLD's control variates."""
+    collection: str = DEFAULT_COLLECTION
 
     @cached_property
     def form(self) -> Form:
@@ -81,6 +82,8 @@ class Job:
         parts: list[Any] = [sorted(part.items()) for part in (self.files, self.functions, self.datasets)]
         if self.attachments:
             parts.append(self.attachments)
+        if self.collection != DEFAULT_COLLECTION:
+            parts.append({"collection": self.collection})
         return digest_of([self.user, parts, None if any_params else self.outline or self.params])
 
     def required_datasets(self, operations: Collection[str]) -> dict[str, str]:
@@ -113,6 +116,7 @@ class Job:
             attachments=[pb.Job.Attachment(**attachment._asdict()) for attachment in self.attachments],
             packages=self.packages,
             controls=self.controls,
+            collection=self.collection,
         )
 
     @staticmethod
@@ -137,6 +141,7 @@ class Job:
             attachments=[Attachment(a.name, a.path, a.size, a.sha256, a.alone) for a in message.attachments],
             packages=list(message.packages),
             controls=message.controls,
+            collection=message.collection or DEFAULT_COLLECTION,
         )
         job.check()
         return job
@@ -144,6 +149,7 @@ class Job:
     def check(self) -> None:
         check_name("user", self.user)
         check_name("experiment", self.name)
+        check_name("collection", self.collection)
         _check_source(self.files)
         check_attachments(self.attachments)
         if (self.params or not self.outline) and not isinstance(decode(self.params), dict):

@@ -36,7 +36,7 @@ def drive(store, job, scenario, ready="ab", **settings):
         weights = MemoryBlob.of(bytes(job.form.layout.size))
         record.files[FIRST_WEIGHTS] = weights.save(record.folder / FIRST_WEIGHTS)
         await store.add(record, job)
-        driver = Driver(record, job, store, SimpleNamespace(online={"a", "b"}, trouble=lambda site: ""))
+        driver = Driver(record, job, store, SimpleNamespace(is_online=lambda site: True, trouble=lambda site: ""))
         for site in ready:
             driver.set_status(site, SiteStatus("ready"))
         async with asyncio.timeout(20):

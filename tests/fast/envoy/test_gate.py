@@ -22,8 +22,8 @@ def through_gate(folder, sent, action, may_run=True):
         sent.append(message)
 
     policy = SimpleNamespace(may_run=lambda user: may_run, may_stream=lambda user: False)
-    gate = Gate("0" * 32, SimpleNamespace(write=write), folder, policy)
-    gate.learn(Subject.of(Proposal.of(JOB, 0, ["train"])))
+    gate = Gate("0" * 32, SimpleNamespace(write=write), folder)
+    gate.learn(Subject.of(Proposal.of(JOB, 0, ["train"])), policy)
     asyncio.run(action(gate))
     return unframed(pb.Reply, Incoming(iter(sent)).frame())
 

@@ -30,7 +30,7 @@ def world(tmp_path_factory):
         "invitation": cluster.invite("user", "carol"),
     }
     cluster.identities = {role: Identity.load(cluster.folder / path) for role, path in files.items()}
-    cluster.oslo = cluster.alice._connection.sites()[0].report.address
+    cluster.oslo = cluster.alice._connection.sites()[0].address
     yield cluster
     cluster.close()
 
