@@ -15,9 +15,12 @@ import pytest
 import yaml
 
 import legation
+from legation_envoy.sandbox.bubblewrap import find_problem
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+HAS_SANDBOX = not find_problem()
+needs_sandbox = pytest.mark.skipif(not HAS_SANDBOX, reason="bubblewrap is not installed, or may not run here")
 
 
 def until(condition, seconds=30):
@@ -127,7 +130,8 @@ class Cluster:
         return self.start("director", "start", "--listen", self.address, *arguments, **options).says("is listening")
 
     def configure(self, name, config):
-        (self.folder / f"{name}.yaml").write_text(yaml.safe_dump(config))
+        """Unless the config says otherwise there is no sandbox, so tasks can use the test's files as signals."""
+        (self.folder / f"{name}.yaml").write_text(yaml.safe_dump({"sandbox": False} | config))
 
     def envoy(self, name, config=None, *arguments, wait=True, **options):
         """Without a config, starts again with the last one."""

@@ -1,10 +1,11 @@
-"""`legation doctor`: tries each step of a connection, and names the first that fails."""
+"""`legation doctor`: tries the sandbox and each step of a connection, and names what fails."""
 
 import os
 import socket
 import ssl
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from legation.remote.connection import Connection
 from legation.remote.endpoint import open_endpoint
@@ -22,6 +23,28 @@ Finding = tuple[bool, str]
 
 def examine(home: Home, site: str | None, with_sites: bool) -> Iterator[Finding]:
     """As the home's user, or as `site`."""
+    if site:
+        yield _examine_sandbox(home.site(site))
+    elif with_sites:
+        yield from map(_examine_sandbox, sorted(home.path.glob("sites/[!.]*")))
+    yield from _examine_connections(home, site, with_sites)
+
+
+def _examine_sandbox(folder: Path) -> Finding:
+    from legation_envoy.sandbox.bubblewrap import find_problem
+    from legation_envoy.sandbox.confinement import UNCONFINED, recorded
+
+    record = recorded(folder)
+    if set(record["collections"].values()) == {UNCONFINED}:
+        return True, f'At site "{folder.name}", the sandbox is {UNCONFINED}.'
+    if problem := find_problem():
+        return False, f'Site "{folder.name}" runs no task, as no sandbox can start. {problem}'
+    if record["problem"]:
+        return False, f'A sandbox starts here, but not from the envoy of "{folder.name}". {record["problem"]}'
+    return True, f'A sandbox can start for site "{folder.name}".'
+
+
+def _examine_connections(home: Home, site: str | None, with_sites: bool) -> Iterator[Finding]:
     try:
         path = home.identity_file(Principal("site", site)) if site else home.user_file
         if not path.exists():

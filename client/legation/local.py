@@ -30,13 +30,21 @@ class LocalFederation(Federation):
         sites: For each name, the path of a shard config, or its content as a dict. In a dict, relative
             paths start at the working directory. A list of them gives the site several collections.
         timeout: Seconds to wait for the sites to load their data.
+        sandbox: Run tasks in the sandbox, as real sites do. It needs bubblewrap.
     """
 
     def __init__(
-        self, sites: Mapping[str, SiteConfig | list[SiteConfig]], *, timeout: float = 300, reconnect_timeout: float = 60
+        self,
+        sites: Mapping[str, SiteConfig | list[SiteConfig]],
+        *,
+        timeout: float = 300,
+        reconnect_timeout: float = 60,
+        sandbox: bool = False,
     ) -> None:
         if not isinstance(sites, Mapping):
             raise InvalidArgument(f'Found a {type(sites).__name__}; expected a dict such as {{"a": "a.yaml"}}.')
+        if sandbox:
+            _require_sandbox()
         self.home = (home := Scratch()).path
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._stop = finalizer(self, _stop, self._processes, home)
@@ -45,6 +53,8 @@ class LocalFederation(Federation):
             count = 0
             for name, configs in sites.items():
                 arguments: list[object] = ["envoy", "start", "-n", check_name("site", name)]
+                if sandbox:
+                    arguments.append("--local-sandbox")
                 for config in configs if isinstance(configs, list | tuple) else [configs]:
                     count += 1
                     path, folder = self._config(name, count, config)
@@ -106,6 +116,13 @@ class LocalFederation(Federation):
     def close(self) -> None:
         super().close()
         self._stop()
+
+
+def _require_sandbox() -> None:
+    from legation_envoy.sandbox.bubblewrap import find_problem
+
+    if problem := find_problem(alternative="Or leave out sandbox=True."):
+        raise ConfigError(f"No sandbox can start. {problem}")
 
 
 def _stop(processes: dict[str, "subprocess.Popen[bytes]"], home: Scratch) -> None:

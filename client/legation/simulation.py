@@ -29,6 +29,7 @@ def simulate(
     sigma: float = 1.0,
     alpha: float = 0.5,
     label: Callable[[Sample], Any] = lambda sample: sample[1],
+    sandbox: bool = False,
 ) -> LocalFederation:
     """A `LocalFederation` whose sites hold disjoint parts of `data`, each with at least one sample.
 
@@ -36,6 +37,7 @@ def simulate(
         data: A dataset, served as "train", or a dict of datasets by name. All are split in the same proportions.
         split: Equal sizes; log-normal sizes, with spread `sigma`; or each label divided by a Dirichlet draw, the
             more unevenly the smaller `alpha` is. `label` gives a sample's label.
+        sandbox: Run tasks in the sandbox, as real sites do. It needs bubblewrap.
     """
     sites, seed = whole_number("sites", sites, 1, 256), whole_number("seed", seed, 0, 2**32 - 1)
     if split not in _SPLITS:
@@ -69,9 +71,8 @@ def simulate(
                     file.writelines(encode((rows, len(indices), sorted(free))))
         params = [{"prefix": folder / str(site), "names": list(datasets)} for site in range(sites)]
         width = len(str(sites - 1))
-        return LocalFederation(
-            {f"site{at:0{width}}": {"template": SimulatedSite, "params": p} for at, p in enumerate(params)}
-        )
+        configs = {f"site{at:0{width}}": {"template": SimulatedSite, "params": p} for at, p in enumerate(params)}
+        return LocalFederation(configs, sandbox=sandbox)
 
 
 def _by_label(dataset: Dataset, label: Callable[[Sample], Any]) -> dict[Any, list[int]]:

@@ -6,20 +6,32 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from legation_shared.processes import die_with, exit_cause, keep_freed_memory
 from legation_shared.wire.framing import widen
 
 
+class Wrapper(NamedTuple):
+    """A command that runs another in a sandbox, and the files that it needs to have open."""
+
+    command: list[str]
+    descriptors: list[int]
+
+
 class Child:
-    def __init__(self, module: str, environment: dict[str, str], **options: Any) -> None:
+    def __init__(
+        self, module: str, environment: dict[str, str], wrapper: Wrapper | None = None, **options: Any
+    ) -> None:
         """Runs `module`, which calls `meet_parent`. A fresh interpreter, as gRPC does not survive a fork."""
         self.socket, theirs = map(widen, socket.socketpair())
+        self._is_wrapped = wrapper is not None
+        prefix, descriptors = wrapper or ([], [])
+        parent = 1 if wrapper else os.getpid()  # a sandbox's first process, which dies with this one
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())],
-                pass_fds=[theirs.fileno()],
+                [*prefix, sys.executable, "-P", "-m", module, str(theirs.fileno()), str(parent)],
+                pass_fds=[theirs.fileno(), *descriptors],
                 stdin=subprocess.DEVNULL,
                 env={**environment, "PYTHONHASHSEED": "0"},  # sets then have one order in every process
                 start_new_session=True,  # out of Ctrl-C's reach, and in a group that can be ended whole
@@ -36,7 +48,10 @@ class Child:
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()
-        return exit_cause(self.process.wait())
+        code = self.process.wait()
+        if self._is_wrapped and code - 128 in list(signal.Signals):  # as a shell reports a signal
+            code = 128 - code
+        return exit_cause(code)
 
 
 def meet_parent() -> socket.socket:

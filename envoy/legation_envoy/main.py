@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from legation_envoy.config import load_configs
+from legation_envoy.config import SandboxSettings, ShardConfig, load_configs
 from legation_envoy.experiments.deliveries import Deliveries
 from legation_envoy.experiments.dispatcher import Dispatcher
 from legation_envoy.experiments.resources import SiteResources
@@ -16,6 +16,8 @@ from legation_envoy.membership.site_identity import site_identity, site_key
 from legation_envoy.policy.access import AccessPolicy
 from legation_envoy.policy.approvals import Approvals
 from legation_envoy.policy.keys import Keys
+from legation_envoy.sandbox.bubblewrap import Sandbox
+from legation_envoy.sandbox.confinement import Confinement
 from legation_envoy.serving.collection import Collection, Collections
 from legation_envoy.serving.data_service import DataService
 from legation_envoy.serving.tunnels import Tunnels
@@ -43,6 +45,8 @@ class EnvoyOptions:
     advertise: str | None = None
     local_folders: tuple[Path, ...] = ()
     """Set by LocalFederation: for each config, where relative paths start. It also gives `admin` full access."""
+    local_sandbox: bool = False
+    """For LocalFederation, this decides whether there is a sandbox, and the configs only what kind."""
 
     def ports(self, identity: Identity) -> list[str]:
         """Unasked, only an envoy on the director's machine opens one, on loopback."""
@@ -62,19 +66,39 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         Approvals(folder).check()
         # A throwaway home has no lasting key, yet saved stream states and random draws should outlive it.
         key = b"" if options.local_folders else site_key(folder)
-        served = []
-        for at, (path, config) in enumerate(configs.items()):
-            recipe = Recipe.of(config, options.local_folders[at] if options.local_folders else path.parent, key)
-            access = AccessPolicy(name, path, config, owned=bool(options.local_folders))
-            served.append(Collection(path, config, recipe, access))
-        collections = Collections(name, served, all_or_none=bool(options.local_folders))
-        resources = SiteResources(folder, key, Keys(name), collections, Deliveries(folder))
+        collections = _collections(options, configs, key)
+        confinement = _confinement(home, options, collections)
+        resources = SiteResources(folder, key, Keys(name), collections, confinement, Deliveries(folder))
         await first_of(collections.serve(), _go_online(home, options, resources))
+
+
+def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: bytes) -> Collections:
+    is_local, served = bool(options.local_folders), []
+    for at, (path, config) in enumerate(configs.items()):
+        recipe = Recipe.of(config, options.local_folders[at] if is_local else path.parent, key)
+        served.append(Collection(path, config, recipe, AccessPolicy(options.name, path, config, owned=is_local)))
+    return Collections(options.name, served, all_or_none=is_local)
+
+
+def _confinement(home: Home, options: EnvoyOptions, collections: Collections) -> Confinement:
+    sandboxes = {}
+    for collection in collections.all:
+        settings = collection.config.sandbox
+        if options.local_folders:
+            settings = (settings or SandboxSettings()) if options.local_sandbox else None
+        folder, with_gpu = Path(collection.recipe.folder), bool(collection.config.cuda_devices)
+        sandboxes[collection.name] = Sandbox(settings, folder, with_gpu) if settings else None
+    own_paths = [home.path, *options.configs, *filter(None, [options.invitation])]
+    return Confinement(home.site(options.name), sandboxes, own_paths)
 
 
 async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources) -> None:
     collections, keys = resources.collections, resources.keys
+    await resources.confinement.start()
     await collections.until_loaded()
+    for sandbox in filter(None, resources.confinement.sandboxes.values()):
+        for remark in sandbox.remarks(resources.hidden()):
+            log.warning("%s", remark)
     credentials = Credentials(home, await site_identity(home, options.name, options.invitation, options.director))
     async with AsyncExitStack() as stack:
         dispatcher = Dispatcher(resources)
@@ -98,4 +122,4 @@ async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources
 
         link = DirectorLink(credentials, collections, address, on_briefing, on_loss)
         tunnels = Tunnels(f"{sockets}/data", link.dial)
-        await link.keep_attached()
+        await first_of(link.keep_attached(), resources.confinement.watch())

@@ -15,6 +15,12 @@ from legation_shared.processes import finalizer
 _LONGEST_PARENT = 44
 
 
+def socket_parent() -> str:
+    """The temporary folder, unless its path is too long for the sockets in it."""
+    parent = tempfile.gettempdir()
+    return "/tmp" if len(os.fsencode(parent)) > _LONGEST_PARENT else parent
+
+
 class Scratch:
     """A private folder that is removed on `close`, when dropped, or at exit.
 
@@ -23,8 +29,7 @@ class Scratch:
     """
 
     def __init__(self, for_sockets: bool = False) -> None:
-        parent = tempfile.gettempdir()
-        parent = "/tmp" if for_sockets and len(os.fsencode(parent)) > _LONGEST_PARENT else parent
+        parent = socket_parent() if for_sockets else tempfile.gettempdir()
         # On a shared disk, another machine's locks may not be seen here.
         prefix = f"legation-{zlib.crc32(f'{socket.gethostname()} {os.getuid()}'.encode()):08x}-"
         for other in Path(parent).glob(prefix + "?" * 8):

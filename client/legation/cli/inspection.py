@@ -59,7 +59,7 @@ def _print(log: "Audit", as_json: bool) -> None:
 @click.option("-n", "--name", help="Try as this site, rather than as the home's user.")
 @click.option("--no-sites", is_flag=True, help="Try only the director, as for a health check.")
 def doctor(name: str | None, no_sites: bool) -> None:
-    """Try the connections, and name the cause if one fails."""
+    """Try the sandbox and the connections, and name the cause if one fails."""
     from legation.doctor import examine
     from legation_shared.identity.home import Home
 

@@ -101,6 +101,7 @@ def envoy() -> None:
 @click.option("-dp", "--director-port", type=click.IntRange(1, 65535))
 @click.option("--listen", metavar="HOST:PORT", help='Take streams directly there. "none" opens no port at all.')
 @click.option("--local-folder", "local_folders", multiple=True, type=click.Path(path_type=Path), hidden=True)
+@click.option("--local-sandbox", is_flag=True, hidden=True)
 @_service_options
 def start_envoy(name: str, configs: list[Path], invite: Path | None, **rest: Any) -> None:
     """Run an envoy until Ctrl-C or SIGTERM."""

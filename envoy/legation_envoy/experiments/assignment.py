@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
-from contextlib import closing
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import grpc
 
 from legation_envoy.experiments.draws import Draws
+from legation_envoy.experiments.feed import Feed
 from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.experiments.supervisor import Supervisor
-from legation_envoy.experiments.worker import Worker, worker_account
+from legation_envoy.experiments.worker import Worker
 from legation_envoy.policy.approvals import Subject
 from legation_envoy.policy.gate import POLL_SECONDS, Gate, Refusal, Withdrawn
 from legation_envoy.policy.requests import Requests
@@ -27,6 +29,10 @@ from legation_shared.wire.flow import Inflow
 log = logging.getLogger("legation")
 
 _MAX_PROPOSAL_BYTES = 32 << 20  # without its params
+_NO_SANDBOX = (
+    "The site runs no task, as its sandbox cannot start. Its operator must install bubblewrap or allow it to run; "
+    "`legation doctor` there says how. Then call exp.resume()."
+)
 
 
 class Assignment:
@@ -91,6 +97,9 @@ class Assignment:
         except (InvalidArgument, NotFound, SourceError) as error:
             raise Refusal(str(error), final=True) from None
         self._operations = proposal.operations
+        confinement = self._resources.confinement
+        if confinement.sandboxes[self._collection.name] and await confinement.problem():
+            raise Refusal(_NO_SANDBOX, final=True)
         while not self._collection.is_loaded:  # the director knows why from the site's report
             await self._resources.collections.changes.next()
         if self._collection.catalogue.complete:  # then asking runs nothing, and spares the operator a review
@@ -119,29 +128,31 @@ class Assignment:
     async def _work(self, job: Job, fingerprints: str) -> None:
         """Starts a worker and has it run the tasks. Returns once the director has been told why that ended."""
         resources, collection, gate = self._resources, self._collection, self._gate
-        with closing(await gate.write(lambda: Scratch(for_sockets=True))) as scratch:
+        with ExitStack() as stack:
+            folder = stack.enter_context(closing(await gate.write(lambda: Scratch(for_sockets=True)))).path
             if job.attachments:
-                await self._deliver(job, scratch)
+                await self._deliver(job, stack.enter_context(resources.deliveries.folder_for_placing()), folder)
             draws = await asyncio.to_thread(self._draws, job, fingerprints)
-            devices = [f"cuda:{number}" for number in collection.config.cuda_devices] or ["cpu"]
-            device = min(devices, key=resources.devices.__getitem__)
-            resources.devices[device] += 1
-            try:
-                with closing(Worker(gate.label, scratch, worker_account(collection.config.worker_user))) as worker:
-                    supervisor = Supervisor(self._id, job, gate, worker, self._inflow, self._holdings)
-                    start = pb.WorkerStart(job=job.to_message(), site=resources.collections.site, device=device)
-                    await first_of(
-                        supervisor.run(start, fingerprints, draws),
-                        supervisor.report_progress(),
-                        worker.serve_data(collection.catalogue, collection.gatherer),
-                    )
-            finally:
-                resources.devices[device] -= 1
+            confined = await resources.confined(collection.name)
+            device = stack.enter_context(resources.device_among(collection.config.cuda_devices))
+            variables = collection.config.sandbox.env if collection.config.sandbox else {}
+            worker = stack.enter_context(closing(Worker(gate.label, folder, variables, confined)))
+            start = pb.WorkerStart(job=job.to_message(), site=resources.collections.site, device=device)
+            await worker.start(start, job.params)
+            feed = Feed(collection)
+            supervisor = Supervisor(self._id, job, gate, worker, feed, self._inflow, self._holdings)
+            await first_of(
+                supervisor.run(fingerprints, draws),
+                supervisor.report_progress(),
+                feed.serve(worker.listener),
+                worker.watch_caps(),
+            )
 
-    async def _deliver(self, job: Job, scratch: Scratch) -> None:
-        deliveries, needs_copy = self._resources.deliveries, bool(self._collection.config.worker_user)
+    async def _deliver(self, job: Job, placed: Path, folder: Path) -> None:
+        deliveries = self._resources.deliveries
         await deliveries.fetch(self._id, job.attachments, self._channel, self._gate)
-        await self._gate.write(lambda: deliveries.place(job.attachments, scratch.path / "files", needs_copy))
+        await self._gate.write(lambda: deliveries.place(job.attachments, placed))
+        await self._gate.write(lambda: (folder / "files").symlink_to(placed))
         await self._gate.tell(pb.Reply(progress=""))
 
     def _draws(self, job: Job, fingerprints: str) -> Draws:

@@ -1,6 +1,7 @@
 """The files that come with experiments: fetched once after approval, and kept under their hashes."""
 
 import asyncio
+import secrets
 import shutil
 import time
 from collections import Counter, defaultdict
@@ -28,6 +29,8 @@ _NEWS_SECONDS = 0.5
 class Deliveries:
     def __init__(self, folder: Path) -> None:
         self._cache = FileCache(folder / "files")
+        self._placed = folder / "placed"
+        shutil.rmtree(self._placed, ignore_errors=True)  # what a crash has left
         self._in_use: Counter[str] = Counter()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -78,18 +81,21 @@ class Deliveries:
             if not await gate.write(partial(cache.finish, sha256)) and not start:  # an old start may be damaged
                 raise Refusal(f'A file of "{attachment.name}" is not the one that was approved.', final=True)
 
-    def place(self, attachments: list[Attachment], folder: Path, copy: bool) -> None:
-        """Lays them out under their names. A worker under another account cannot reach the cache, and gets a `copy`."""
+    def place(self, attachments: list[Attachment], folder: Path) -> None:
+        """Lays them out under their names, as hard links. A sandbox then shows that folder and not the cache."""
         for attachment in attachments:
             path = folder / attachment.name / attachment.path
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
-            if copy:
-                shutil.copyfile(self._cache.path(attachment.sha256), path)
-            else:
-                path.symlink_to(self._cache.path(attachment.sha256).absolute())
-        for path in (folder, *folder.rglob("*")) if copy else ():
-            path.chmod(0o755 if path.is_dir() else 0o444)
+            path.hardlink_to(self._cache.path(attachment.sha256))
+
+    @contextmanager
+    def folder_for_placing(self) -> Iterator[Path]:
+        folder = self._placed / secrets.token_hex(8)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 async def _download(channel: Any, request: DownloadRequest, name: str) -> AsyncGenerator[bytes, None]:

@@ -53,6 +53,9 @@ class Holdings:
         content = checked_content(path, path.read_bytes())
         return int.from_bytes(content[:4]), content[4:]
 
+    def saved_sizes(self, experiment: str) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in self._saved_folder(experiment).glob("[!.]*")}
+
     def ids(self) -> set[str]:
         return {
             path.name for kind in ("about", "states", "saved") for path in self._folder.glob(f"{kind}/{ID_PATTERN}")

@@ -1,11 +1,16 @@
 """What all assignments at a site share."""
 
+import asyncio
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from legation_envoy.experiments.deliveries import Deliveries
 from legation_envoy.policy.keys import Keys
+from legation_envoy.sandbox.bubblewrap import Confined
+from legation_envoy.sandbox.confinement import Confinement
 from legation_envoy.serving.collection import Collections
 
 
@@ -15,6 +20,26 @@ class SiteResources:
     key: bytes
     keys: Keys
     collections: Collections
+    confinement: Confinement
     deliveries: Deliveries
     devices: Counter[str] = field(default_factory=Counter)
     """How many workers use each."""
+
+    def hidden(self) -> set[Path]:
+        """What no task may see. That includes the data of every collection."""
+        return self.confinement.hidden | self.collections.data_paths()
+
+    async def confined(self, collection: str) -> Confined | None:
+        if not (sandbox := self.confinement.sandboxes[collection]):
+            return None
+        return Confined(sandbox, await asyncio.to_thread(sandbox.view, self.hidden()))
+
+    @contextmanager
+    def device_among(self, cuda_devices: list[int]) -> Iterator[str]:
+        """Holds the least used one, or "cpu" if there is none."""
+        device = min([f"cuda:{number}" for number in cuda_devices] or ["cpu"], key=self.devices.__getitem__)
+        self.devices[device] += 1
+        try:
+            yield device
+        finally:
+            self.devices[device] -= 1

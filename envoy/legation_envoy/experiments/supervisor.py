@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from legation_envoy.experiments.draws import Draws
+from legation_envoy.experiments.feed import Feed
 from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
@@ -15,6 +16,7 @@ from legation_shared.experiments.job import Job
 from legation_shared.wire.flow import Inflow
 from legation_shared.wire.framing import MAX_FRAME_BYTES, framed
 
+MAX_SAVED = 10_000  # names, for each experiment
 _NEWS_SECONDS = 0.5
 
 
@@ -24,16 +26,16 @@ class _Died(Exception):
 
 class Supervisor:
     def __init__(
-        self, experiment: str, job: Job, gate: Gate, worker: Worker, inflow: Inflow, holdings: Holdings
+        self, experiment: str, job: Job, gate: Gate, worker: Worker, feed: Feed, inflow: Inflow, holdings: Holdings
     ) -> None:
         self._id, self._job, self._gate, self._worker, self._inflow = experiment, job, gate, worker, inflow
+        self._feed = feed
         self._holdings, self._states = holdings, States(holdings.states_folder(experiment))
         self._task: pb.Task | None = None  # while the worker is at it
 
-    async def run(self, start: pb.WorkerStart, fingerprints: str, draws: Draws) -> None:
+    async def run(self, fingerprints: str, draws: Draws) -> None:
         """Returns once the director has been told that the worker has failed or died."""
         gate, worker = self._gate, self._worker
-        await worker.offer([framed(start), self._job.params])
         try:
             reply = await self._reply()
             if reply.ready:
@@ -51,8 +53,8 @@ class Supervisor:
         told = None
         while True:
             await asyncio.sleep(_NEWS_SECONDS)
-            if self._task and self._worker.samples_read:
-                news = f"{self._task.operation}, {self._worker.samples_read:,} samples read"
+            if self._task and (count := self._feed.samples_read.total()):
+                news = f"{self._task.operation}, {count:,} samples read"
                 if (self._task.round, news) != told:
                     told = self._task.round, news
                     await self._gate.tell(pb.Reply(progress=news))
@@ -64,7 +66,8 @@ class Supervisor:
             if task.operation not in (*self._job.functions, "rank"):
                 raise Refusal(f"The job has no operation {task.operation!r:.50}.", final=True)
             state = await self._state_of(task)
-            self._task, self._worker.samples_read = task, 0
+            self._task = task
+            self._feed.samples_read.clear()
             await self._hand_over(task, state, draws)
             reply = await self._reply()
             self._task = None
@@ -109,6 +112,7 @@ class Supervisor:
 
     async def _keep(self, task: pb.Task, before: bytes, reply: pb.WorkerReply) -> str:
         """Stores the state and the saved weights that follow a reply, and returns the state's key."""
+        self._check_room(reply)
         state = await self._read(reply.state_size)
         for saved in reply.saved:
             content = await self._read(saved.size)
@@ -116,6 +120,14 @@ class Supervisor:
         if state == before:
             return task.state
         return await self._gate.write(partial(self._states.save, state, list(task.keep))) if state else ""
+
+    def _check_room(self, reply: pb.WorkerReply) -> None:
+        saved = self._holdings.saved_sizes(self._id) if reply.saved else {}
+        saved |= {entry.name: entry.size for entry in reply.saved}
+        if max(len(saved), len(reply.saved)) > MAX_SAVED:
+            raise Refusal(f"site.save has been given over {MAX_SAVED} names. Use a name again.")
+        if reply.state_size + sum(saved.values()) > self._worker.most_kept:
+            raise Refusal("site.state and site.save together take more than the site's sandbox.memory_gb. Keep less.")
 
     async def _read(self, size: int) -> bytes:
         if size > MAX_FRAME_BYTES:

@@ -13,6 +13,7 @@ from legation_envoy.children import meet_parent
 from legation_envoy.experiments.importing import write_source
 from legation_envoy.experiments.site import Site
 from legation_envoy.experiments.tasks import Tasks
+from legation_envoy.sandbox.caps import submit_to_caps
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.experiments.job import Job
 from legation_shared.files import is_disk_full
@@ -41,6 +42,8 @@ def _write_code(envoy: socket.socket, job: Job, folder: Path) -> None:
 
 def _serve(envoy: socket.socket) -> None:
     start, folder = unframed(pb.WorkerStart, receive(envoy)), Path.cwd()
+    if start.HasField("caps"):
+        submit_to_caps(envoy, start.caps)
     job = Job.from_message(start.job, bytes(fill(envoy, blank(start.job.params_size))))
     _write_code(envoy, job, folder / "code")
     tasks = Tasks(job, Site(start.site, start.device, folder, job.attachments), folder / "code")

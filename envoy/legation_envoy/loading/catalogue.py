@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -31,12 +32,15 @@ class Catalogue:
         self.surveys: dict[str, Survey] = {}
         self.public: set[str] = set()
         """The names that the federation is told. One that only a task has asked for may hold site data."""
+        self.data_paths: set[Path] = set()
         self._changes = changes
         self._trouble = ""
         self._opening = asyncio.Lock()
 
     async def load(self) -> None:
-        self._declared = await self._loaders.call("describe")
+        self.data_paths.update(map(Path, await self._loaders.call("named_paths")))
+        self._declared, used = await self._loaders.call("traced", "describe")
+        self.data_paths.update(map(Path, used))
         self.complete = bool(self._declared["names"])
         self.vocabularies = {key: Vocabulary(*fields) for key, fields in self._declared["meanings"].items()}
         try:
@@ -72,7 +76,8 @@ class Catalogue:
             self._changes.announce()
 
     async def _open(self, names: list[str]) -> None:
-        found = await self._loaders.open([*self.surveys, *names])
+        found, used = await self._loaders.open([*self.surveys, *names])
+        self.data_paths.update(map(Path, used))
         self.surveys = {name: Survey(**fields) for name, fields in found.items()}
 
     def fingerprints(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from legation_envoy.config import ShardConfig
+from legation_envoy.loading.data_paths import Trace, named_paths, used_paths
 from legation_envoy.loading.template import arguments_for, blame, find_template
 from legation_envoy.readers.base import Reader, names_from_files
 from legation_shared.config import guess_types
@@ -61,6 +62,17 @@ class LoadedDescriptor:
         self._descriptor: Any = None
         self._readers: dict[str, RowReader] = {}
         self._surveys: dict[str, Survey] = {}
+
+    def traced(self, method: str, *arguments: Any) -> tuple[Any, list[str]]:
+        """The result of another method, and where the data lies, as far as that call shows."""
+        trace = Trace(self.recipe.template.replace(":", ".").rpartition(".")[0])
+        with trace.running():
+            result = getattr(self, method)(*arguments)
+        return result, used_paths(self.recipe.folder, trace)
+
+    def named_paths(self) -> list[str]:
+        """Where the params say that the data lies. None of the site's code runs for this."""
+        return named_paths(self.recipe.folder, self.recipe.template, self.recipe.written)
 
     def _build(self) -> Any:
         recipe = self.recipe

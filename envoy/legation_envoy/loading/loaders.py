@@ -151,8 +151,9 @@ class LoaderPool:
         return await asyncio.wrap_future(self._threads.submit(self._call, method, *arguments))
 
     async def open(self, names: list[str]) -> Any:
-        """Opens the last of these datasets, and returns the surveys of all."""
-        return (await asyncio.wrap_future(self._threads.submit(self._watched, names[-1], None, "open", names)))[0]
+        """Opens the last of these datasets, and returns the surveys of all and the paths that it used."""
+        opening = self._threads.submit(self._watched, names[-1], None, "traced", "open", names)
+        return (await asyncio.wrap_future(opening))[0]
 
     async def read(
         self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int

@@ -29,6 +29,7 @@ class Collection:
     def __init__(self, path: Path, config: ShardConfig, recipe: Recipe, access: AccessPolicy) -> None:
         self.name, self.path, self.config, self.recipe, self.access = config.collection, path, config, recipe, access
         self.is_loaded = False
+        self.data_paths: set[Path] = set()
         self.failure: Exception | None = None
 
     async def serve(self, site: str, changes: Changes) -> None:
@@ -36,6 +37,7 @@ class Collection:
         try:
             with closing(await asyncio.to_thread(LoaderPool, self.recipe, self.config)) as loaders:
                 self.catalogue = Catalogue(site, loaders, changes)
+                self.data_paths = self.catalogue.data_paths
                 await self.catalogue.load()
                 self.gatherer, self.is_loaded = Gatherer(self.catalogue, loaders), True
                 changes.announce()
@@ -86,6 +88,9 @@ class Collections:
             async with asyncio.timeout(_STRAGGLER_SECONDS):
                 while not all(collection.is_loaded or collection.failure for collection in self.all):
                     await self.changes.next()
+
+    def data_paths(self) -> set[Path]:
+        return {path for collection in self.all for path in collection.data_paths}
 
     def named(self, name: str) -> Collection:
         known = {collection.name: collection for collection in self.all}

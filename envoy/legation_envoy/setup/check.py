@@ -11,6 +11,8 @@ from legation_envoy.config import ShardConfig, load_configs
 from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.descriptor import Recipe
 from legation_envoy.loading.loaders import LoaderPool
+from legation_envoy.sandbox.bubblewrap import Sandbox, find_problem
+from legation_envoy.sandbox.confinement import describe
 from legation_envoy.serving.gathering import Gatherer, Request
 from legation_shared.data.samples import unstack
 from legation_shared.data.shapes import format_shape, parse_shape
@@ -22,6 +24,7 @@ from legation_shared.text import printable
 from legation_shared.waiting import Changes
 
 _SHOWN = 3
+_PATHS_SHOWN = 8
 _TIMED_SECONDS = 0.3
 
 
@@ -46,6 +49,7 @@ async def _check_config(path: Path, config: ShardConfig) -> None:
                 print(printable(vocabulary.line(key)))
         print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
         print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
+        _show_sandbox(path, config, catalogue.data_paths)
         if not catalogue.surveys:
             raise LegationError("No dataset could be opened. List the names that work in dataset_types.")
         for name, survey in catalogue.surveys.items():
@@ -54,6 +58,21 @@ async def _check_config(path: Path, config: ShardConfig) -> None:
                 print("  It is non-deterministic: marked so, or its samples differ between two reads.")
             if survey.length:
                 await _try_dataset(Gatherer(catalogue, loaders), name, survey)
+
+
+def _show_sandbox(path: Path, config: ShardConfig, data_paths: set[Path]) -> None:
+    sandbox = Sandbox(config.sandbox, path.parent) if config.sandbox else None
+    print(f"sandbox:      {describe(sandbox)}")
+    if not sandbox:
+        return
+    sandbox.check()
+    hidden = sorted(data_paths | sandbox.concealed())
+    more = f" and {len(hidden) - _PATHS_SHOWN:,} more" if len(hidden) > _PATHS_SHOWN else ""
+    print(printable(f"hidden data:  {', '.join(map(str, hidden[:_PATHS_SHOWN])) or 'no files found'}{more}"))
+    for remark in sandbox.remarks(hidden):
+        print(printable(remark))
+    if problem := find_problem():
+        print(f"No sandbox can start here, so no task would run. {problem}")
 
 
 async def _try_dataset(gatherer: Gatherer, name: str, survey: Survey) -> None:

@@ -193,14 +193,23 @@ class Reply(_message.Message):
     def __init__(self, awaiting: _Optional[str] = ..., stalled: _Optional[str] = ..., progress: _Optional[str] = ..., approved: bool = ..., ready: _Optional[str] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., died: _Optional[str] = ..., output: _Optional[str] = ...) -> None: ...
 
 class WorkerStart(_message.Message):
-    __slots__ = ("job", "site", "device")
+    __slots__ = ("job", "site", "device", "caps")
+    class Caps(_message.Message):
+        __slots__ = ("data_bytes", "threads")
+        DATA_BYTES_FIELD_NUMBER: _ClassVar[int]
+        THREADS_FIELD_NUMBER: _ClassVar[int]
+        data_bytes: int
+        threads: int
+        def __init__(self, data_bytes: _Optional[int] = ..., threads: _Optional[int] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    CAPS_FIELD_NUMBER: _ClassVar[int]
     job: Job
     site: str
     device: str
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., site: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
+    caps: WorkerStart.Caps
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., site: _Optional[str] = ..., device: _Optional[str] = ..., caps: _Optional[_Union[WorkerStart.Caps, _Mapping]] = ...) -> None: ...
 
 class WorkerTask(_message.Message):
     __slots__ = ("task", "state_size")

@@ -8,6 +8,8 @@ from legation_shared.errors import ConfigError, Unavailable
 from legation_shared.files import read_record, write_record
 from legation_shared.identity.principal import Principal, check_name
 
+DEFAULT_HOME = "~/.legation"
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -40,7 +42,7 @@ class Identity:
 
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path or os.environ.get("LEGATION_HOME") or "~/.legation").expanduser().absolute()
+        self.path = Path(path or os.environ.get("LEGATION_HOME") or DEFAULT_HOME).expanduser().absolute()
         self.user_file = self.path / "user.json"
         self.director = self.path / "director"
         self.address_file = self.director / "address.json"

@@ -109,27 +109,6 @@ def test_the_source_that_runs_is_the_source_that_was_read(cluster, monkeypatch):
         exp.wait()
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can start a process as another account")
-def test_worker_user_cannot_read_the_keys(cluster, python_for_all):
-    cluster.director()
-    cluster.envoy("oslo", site() | {"worker_user": "nobody"}, prefix=python_for_all)
-    key = str(cluster.folder / "hq/sites/oslo/identity.json")
-    for folder in (cluster.folder, *cluster.folder.parents[:2]):
-        folder.chmod(0o711)
-    found = cluster.federation().run(lambda site: (os.getuid(), os.access(key, os.R_OK), int(site.data[3][1])))
-    assert found == {"oslo": (65534, False, 3)}
-
-
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can start a process as another account")
-def test_worker_user_can_read_delivered_files(cluster, python_for_all):
-    cluster.director()
-    cluster.envoy("oslo", site() | {"worker_user": "nobody"}, prefix=python_for_all)
-    (cluster.folder / "model/part").mkdir(parents=True)
-    (cluster.folder / "model/part/a").write_text("text")
-    files = {"base": cluster.folder / "model"}
-    assert cluster.federation().run(lambda s: (s.path("base") / "part/a").read_text(), files=files) == {"oslo": "text"}
-
-
 def test_a_missing_package_is_reported_before_any_review(cluster):
     def train(site, weights):
         import no_such_package  # noqa: F401

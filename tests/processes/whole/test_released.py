@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import TESTS, labels, until
+from support import HAS_SANDBOX, TESTS, labels, until
 
 import legation
 
@@ -20,6 +20,8 @@ def upgraded(cluster):
     shutil.copytree(STORED, cluster.folder, dirs_exist_ok=True)
     for path in (*cluster.folder.glob("*/user.json"), *cluster.folder.glob("*/sites/*/identity.json")):
         path.write_text(path.read_text().replace(EXPECTED["address"], cluster.address))
+    for path in () if HAS_SANDBOX else cluster.folder.glob("*.yaml"):
+        path.write_text(path.read_text() + "sandbox: false\n")
     return cluster
 
 

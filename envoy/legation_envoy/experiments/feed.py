@@ -1,0 +1,45 @@
+"""Serves rows to a worker, over a private socket. It is the task's only way to the site's data."""
+
+import asyncio
+import socket
+from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import asdict
+
+from legation_envoy.serving.collection import Collection
+from legation_shared.encoding import Buffer, encode
+from legation_shared.streams.socket_link import RowRequests, serve_link
+from legation_shared.wire.framing import widen
+
+MAX_LINKS = 512  # open at once; further ones wait
+_PART_BYTES = 16 << 20  # a socket has no message limit, and a batch in one part needs no joining
+
+
+class Feed:
+    def __init__(self, collection: Collection) -> None:
+        self._catalogue, self._gatherer = collection.catalogue, collection.gatherer
+        self.samples_read: Counter[str] = Counter()
+        """By dataset, in the current task."""
+
+    async def serve(self, listener: socket.socket) -> None:
+        room = asyncio.Semaphore(MAX_LINKS)
+        async with asyncio.TaskGroup() as links:
+            while await room.acquire():
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                link = links.create_task(serve_link(widen(connection), self._answer))
+                link.add_done_callback(lambda _: room.release())
+
+    async def _answer(
+        self, opening: tuple[str, str | None], requests: RowRequests
+    ) -> AsyncGenerator[list[Buffer], None]:
+        """Without a fingerprint, the worker asks for the dataset's survey."""
+        name, fingerprint = opening
+        if fingerprint is None:
+            yield encode([asdict(await self._catalogue.find(name))])
+            return
+        wanted = ((name, fingerprint, indices, seed) async for indices, seed in requests)
+        async with aclosing(self._gatherer.answer(wanted, _PART_BYTES)) as parts:
+            async for rows in parts:
+                self.samples_read[name] += rows.length
+                yield rows.buffers
