@@ -3,20 +3,20 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from legation.data.dummy import DummyShardDescriptor
 from legation.data.dummy_shard import DummyShard
+from legation.experiments.declared import Declared
 from legation.experiments.experiment import Experiment, Experiments
 from legation.remote.connection import Connection
 from legation.remote.endpoint import RemoteEndpoint, open_endpoint
 from legation.shards import Shards
 from legation_protos.v1.experiments_pb2 import ExperimentRequest
-from legation_shared.errors import InvalidArgument, LegationError, Timeout, Unavailable, whole_number
+from legation_shared.errors import InvalidArgument, Timeout, Unavailable, whole_number
 from legation_shared.experiments.strategies import FedAvg, Strategy, describe_strategy
 from legation_shared.identity.home import Home
 from legation_shared.identity.principal import DEFAULT_COLLECTION, check_name
@@ -127,6 +127,8 @@ class Federation:
         keep_rounds: int = 1,
         patience: int | None = None,
         files: NamedPaths | None = None,
+        purpose: str = "",
+        datasets: Collection[str] = (),
     ) -> Experiment:
         """Starts an experiment, which goes on without this process.
 
@@ -143,6 +145,8 @@ class Federation:
             keep_rounds: How many of the latest rounds' weights stay on the director's disk.
             patience: Finish after this many rounds without a better `best`.
             files: Files or folders by name, delivered once to each site, where `site.path(name)` finds them.
+            purpose: Shown to each site's operator, as in "Ethics 12/27".
+            datasets: Those that the code reads with `site.dataset(name)`. An approval covers no others.
         """
         tasks = {} if train is None else {"train": (train, train_on)}
         if validate is not None:
@@ -161,7 +165,7 @@ class Federation:
         }
         if not tasks:
             raise InvalidArgument("There is neither a train nor a validate function. Pass one.")
-        return self._submit(name, tasks, weights, params, files, settings)
+        return self._submit(name, tasks, weights, params, Declared(purpose, datasets, files), settings)
 
     def _submit(self, *arguments: Any) -> Experiment:
         from legation.experiments import submission  # slow to import, which most commands can spare
@@ -185,6 +189,8 @@ class Federation:
         timeout: float | None = None,
         seed: int | None = None,
         files: NamedPaths | None = None,
+        purpose: str = "",
+        datasets: Collection[str] = (),
     ) -> "Calls":
         """Keeps a function ready at the sites, under one approval and with `site.state` kept between calls.
 
@@ -196,7 +202,9 @@ class Federation:
         if not isinstance(timeout, Real | None):
             raise InvalidArgument(f"timeout is {timeout!r:.100}; expected a number of seconds, or None.")
         settings = {"sites": self._registered().select(sites), "seed": seed}
-        experiment = self._submit(None, {"call": (function, "train")}, {}, None, files, settings)
+        experiment = self._submit(
+            None, {"call": (function, "train")}, {}, None, Declared(purpose, datasets, files), settings
+        )
         return Calls(self._connection, experiment, function, timeout)
 
     def run(
@@ -208,16 +216,18 @@ class Federation:
         *,
         seed: int | None = None,
         files: NamedPaths | None = None,
+        purpose: str = "",
+        datasets: Collection[str] = (),
     ) -> dict[str, Any]:
         """`function(site, **params)` from each site, by site name. It needs approval as an experiment does."""
         settings = {"sites": self._registered().select(sites), "seed": seed}
-        call = self._submit(None, {"run": (function, "train")}, {}, params, files, settings)
+        call = self._submit(
+            None, {"run": (function, "train")}, {}, params, Declared(purpose, datasets, files), settings
+        )
         try:
             return call.wait(timeout)._results()
         finally:
-            with suppress(LegationError):
-                call.cancel()
-                call.delete()
+            call._discard()
 
     def close(self) -> None:
         """Ends this handle's connections and streams."""

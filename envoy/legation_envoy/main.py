@@ -14,8 +14,10 @@ from legation_envoy.loading.descriptor import Recipe
 from legation_envoy.membership.director_link import DirectorLink
 from legation_envoy.membership.site_identity import site_identity, site_key
 from legation_envoy.policy.access import AccessPolicy
+from legation_envoy.policy.admission import Admission
 from legation_envoy.policy.approvals import Approvals
 from legation_envoy.policy.keys import Keys
+from legation_envoy.policy.notices import Notices
 from legation_envoy.sandbox.bubblewrap import Sandbox
 from legation_envoy.sandbox.confinement import Confinement
 from legation_envoy.serving.collection import Collection, Collections
@@ -67,8 +69,9 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         # A throwaway home has no lasting key, yet saved stream states and random draws should outlive it.
         key = b"" if options.local_folders else site_key(folder)
         collections = _collections(options, configs, key)
-        confinement = _confinement(home, options, collections)
-        resources = SiteResources(folder, key, Keys(name), collections, confinement, Deliveries(folder))
+        confinement, keys = _confinement(home, options, collections), Keys(folder)
+        _mention_unpinned(keys, collections)
+        resources = SiteResources(folder, key, keys, collections, confinement, Deliveries(folder), Notices(name))
         await first_of(collections.serve(), _go_online(home, options, resources))
 
 
@@ -78,6 +81,15 @@ def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: b
         recipe = Recipe.of(config, options.local_folders[at] if is_local else path.parent, key)
         served.append(Collection(path, config, recipe, AccessPolicy(options.name, path, config, owned=is_local)))
     return Collections(options.name, served, all_or_none=is_local)
+
+
+def _mention_unpinned(keys: Keys, collections: Collections) -> None:
+    named = {user for collection in collections.all for user in collection.access.named_users()}
+    if unpinned := sorted(named.difference(keys.known().pins)):
+        log.warning(
+            "The first key that comes as %s will be pinned. To settle that now: legation envoy trust NAME KEY",
+            " or ".join(unpinned),
+        )
 
 
 def _confinement(home: Home, options: EnvoyOptions, collections: Collections) -> Confinement:
@@ -94,6 +106,7 @@ def _confinement(home: Home, options: EnvoyOptions, collections: Collections) ->
 
 async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources) -> None:
     collections, keys = resources.collections, resources.keys
+    admission = Admission(options.name, keys, resources.notices)
     await resources.confinement.start()
     await collections.until_loaded()
     for sandbox in filter(None, resources.confinement.sandboxes.values()):
@@ -105,19 +118,25 @@ async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources
         stack.push_async_callback(dispatcher.stop)
 
         sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path
-        services = {DATA_SERVICE: DataService(collections, keys, Audit(resources.folder))}
+        services = {DATA_SERVICE: DataService(collections, admission, Audit(resources.folder))}
         listen = [f"unix:{sockets}/data", *options.ports(credentials.identity)]
-        _, *ports = await stack.enter_async_context(serving(lambda: credentials.identity, listen, services, keys.admit))
+        _, *ports = await stack.enter_async_context(
+            serving(lambda: credentials.identity, listen, services, admission.admit)
+        )
         log.info("Streams go %s.", f"direct, to {ports[0]}" if ports else "through the director; no port is open")
         address = (options.advertise or dialable(ports[0], from_here=False)) if ports else ""
 
         def on_briefing(briefing: pb.Briefing, channel: Any) -> None:
-            keys.briefed(frozenset(briefing.withdrawn_keys))
+            try:
+                keys.remember(briefing.withdrawn_keys, dict(briefing.revocations))
+            except OSError as error:
+                log.error("Revocations hold, but could not be stored: %s", error)
+            admission.found_director()
             dispatcher.follow(briefing, channel)
             tunnels.follow(briefing.tunnels)
 
         def on_loss() -> None:
-            keys.lost_director()
+            admission.lost_director()
             tunnels.drop_all()
 
         link = DirectorLink(credentials, collections, address, on_briefing, on_loss)

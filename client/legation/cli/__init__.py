@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from legation import __version__
-from legation.cli import experiments, holdings, inspection, members, review, services
+from legation.cli import errors, experiments, holdings, inspection, keys, members, review, services
 from legation_shared.errors import LegationError
 from legation_shared.text import printable
 
@@ -34,7 +34,7 @@ def demo() -> None:
     run_demo()
 
 
-for _command in (*services.COMMANDS, *members.COMMANDS, *inspection.COMMANDS, experiments.experiments):
+for _command in (*services.COMMANDS, *members.COMMANDS, *inspection.COMMANDS, experiments.experiments, keys.whoami):
     main.add_command(_command)
-for _command in (*review.COMMANDS, *holdings.COMMANDS):
+for _command in (*review.COMMANDS, *holdings.COMMANDS, keys.trust, errors.errors):
     services.envoy.add_command(_command)

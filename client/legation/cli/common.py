@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,12 +10,16 @@ from legation_shared.text import printable
 
 if TYPE_CHECKING:
     from legation.federation import Federation
+    from legation_shared.wire.director_client import DirectorClient
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 PATIENCE = 3  # seconds that a command waits for the director
 
 
 site_option = click.option("-n", "--name", "--shard-name", "name", help="The site's name, if this home has several.")
+by_option = click.option(
+    "--by", metavar="NAME", default=getpass.getuser, help="Your name, for the record.  [default: this account's]"
+)
 
 
 def say(text: object) -> None:
@@ -40,3 +45,12 @@ def federation() -> "Federation":
     from legation.federation import Federation
 
     return click.get_current_context().with_resource(Federation(connect_timeout=PATIENCE))
+
+
+def director_as(site: str) -> "DirectorClient":
+    from legation_shared.identity.home import Home, Identity
+    from legation_shared.identity.principal import Principal
+    from legation_shared.wire.director_client import DirectorClient
+
+    home = Home()
+    return DirectorClient(home, Identity.load(home.identity_file(Principal("site", site))))

@@ -1,46 +1,28 @@
 """The commands with which a site's operator decides what runs."""
 
-from pathlib import PurePosixPath
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
-from legation.cli.common import say, site_folder, site_option
+from legation.cli.common import by_option, say, site_folder, site_option
 from legation_shared.text import Grid, printable
 
 if TYPE_CHECKING:
     from legation_envoy.policy.approvals import Approvals
+    from legation_envoy.policy.review import Review
     from legation_shared.experiments.proposals import Proposal
 
 _LINE_CHARACTERS = 1000
 _SOURCE_CHARACTERS = 100_000
+
+_note_option = click.option("--note", default="", help="Kept with the decision, at the site.")
 
 
 def _approvals(name: str | None) -> "Approvals":
     from legation_envoy.policy.approvals import Approvals
 
     return Approvals(site_folder(name))
-
-
-def _lines(proposal: "Proposal") -> list[str]:
-    job = proposal.job
-    lines = [f"experiment: {job.name}", f"user:       {job.user}", f"digest:     {job.digest()}"]
-    for phase, function in job.functions.items():
-        lines.append(f'{phase + ":":<11} {function}(), with the dataset "{job.datasets[phase]}" as site.data')
-    lines.append(f"params:     {proposal.params_text()}")
-    if job.attachments:
-        size = sum(file.size for file in job.attachments)
-        lines.append(f"files:      {len(job.attachments):,}, of {size:,} bytes, listed after the source")
-    for path, text in job.files.items():
-        # The margin keeps code from passing for the lines around it.
-        lines += ["", path, *(f"{number:4} | {line}" for number, line in enumerate(text.rstrip().split("\n"), 1))]
-    if job.attachments:
-        lines += [
-            "",
-            "These come once you approve. Code that loads a pickle or a script among them runs what it holds.",
-        ]
-        lines += [f"{file.sha256} {file.size:>15,} {PurePosixPath(file.name, file.path)}" for file in job.attachments]
-    return lines
 
 
 def _shortened(lines: list[str]) -> list[str]:
@@ -56,79 +38,130 @@ def _shortened(lines: list[str]) -> list[str]:
     return kept
 
 
-def _show(name: str, proposal: "Proposal", full: bool) -> None:
-    digest, lines = proposal.job.digest(), _lines(proposal)
+def _show(review: "Review", proposal: "Proposal", digest: str, full: bool, same_as: str | None) -> None:
+    """`same_as` names an experiment above that has the same source and files."""
+    from legation_envoy.policy.review import attachments
+
+    job, site = proposal.job, review.site
+    lines = [f"{label + ':':<13}{text}" for label, text in review.facts(proposal)]
+    if same_as:
+        lines += ["", f'The source and files are those of "{same_as}" above. --any-params can approve a whole sweep.']
+    else:
+        lines += [*review.source(job, whole=full or digest in review.decided), *attachments(job)]
     shown = lines if full else _shortened(lines)
     say("\n".join(printable(line, keep="\t") for line in shown))
+    whole = f"legation envoy review -n {site} --full {digest}"
     if shown != lines:
-        say(f"\nThis was shortened. Read all of it before you approve: legation envoy review -n {name} --full {digest}")
-    say("\nApproved code is trusted, not sandboxed: it can read every dataset here, and return what it reads.")
-    say(f"  legation envoy approve -n {name} {digest}\n  legation envoy reject -n {name} {digest}\n")
+        say(f"\nThis was shortened. Read all of it before you approve: {whole}")
+    elif not (full or same_as) and review.last_approved(job):
+        say(f"\nFor the whole source: {whole}")
+    say("\nThe code can put anything that it reads into what it returns.")
+    say(f"  legation envoy approve -n {site} {digest}\n  legation envoy reject -n {site} {digest}\n")
+
+
+def _show_decided(review: "Review") -> None:
+    rows = []
+    for decision in sorted(review.decided.values(), key=lambda decision: decision.time):
+        verdict, terms = ("approved", decision.bounds()) if decision.approved else ("rejected", decision.reason)
+        about = decision.experiment, decision.user
+        rows.append((*about, verdict, decision.by, decision.time[:10], terms, decision.note, decision.digest))
+    say(Grid(("experiment", "user", "decision", "by", "on", "terms", "note", "digest"), rows).text())
+
+
+def _candidates(approvals: "Approvals", digest: str) -> Iterator["Proposal | Exception"]:
+    """The requests under way and, given a digest, those that were decided earlier."""
+    yield from approvals.requests.read()
+    for kept in approvals.sources.digests() if digest else ():
+        if kept.startswith(digest) and (proposal := approvals.sources.get(kept)):
+            yield proposal
 
 
 @click.command()
 @site_option
 @click.argument("digest", default="")
-@click.option("--full", is_flag=True, help="Shorten nothing.")
+@click.option("--full", is_flag=True, help="Show the whole source rather than a diff, and shorten nothing.")
 @click.option("--decided", is_flag=True, help="List the decisions on record instead.")
 def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
-    """Read the experiments that wait for approval, or the one with DIGEST."""
-    from legation_envoy.policy.approvals import Subject
+    """Read the experiments that wait for approval, or the one with DIGEST, also long after its decision."""
+    from legation_envoy.policy.review import Review
+    from legation_envoy.policy.subjects import Subject
+    from legation_shared.experiments.job import digest_of
 
-    approvals = _approvals(name)
+    state, digest = Review(site_folder(name)), digest.strip().lower()
     if decided:
-        rows = [
-            (d["experiment"], d["user"], "approved" if d["approved"] else "rejected", d["by"], d["any_params"], digest)
-            for digest, d in approvals.decided().items()
-        ]
-        say(Grid(("experiment", "user", "decision", "by", "any params", "digest"), rows).text())
+        _show_decided(state)
         return
     shown, problems = set(), []
-    for request in approvals.requests.read():
+    sources_shown: dict[str, str] = {}
+    for request in _candidates(state.approvals, digest):
         if isinstance(request, Exception):
             problems.append(str(request))
             continue
-        subject = Subject.of(request)
-        wanted = subject.digest.startswith(digest.lower()) if digest else not approvals.decision(subject)
+        subject, job = Subject.of(request), request.job
+        wanted = subject.digest.startswith(digest) if digest else state.is_waiting(subject)
         if wanted and subject.digest not in shown:
             shown.add(subject.digest)
+            source = digest_of([job.user, job.files, job.attachments])
             try:
-                _show(site_folder(name).name, request, full)
+                _show(state, request, subject.digest, full, sources_shown.get(source))
+                sources_shown.setdefault(source, job.name)
             except Exception as error:  # whatever one user sent must not hide the other requests
                 problems.append(f"The request {subject.digest} cannot be shown ({type(error).__name__}). Reject it.")
     if problems:
         raise click.ClickException(printable("\n".join(problems), keep="\n"))
     if not shown:
-        say("No experiment under way has that digest." if digest else "Nothing waits for approval.")
+        say("No experiment here has that digest." if digest else "Nothing waits for approval.")
 
 
 @click.command()
 @site_option
 @click.argument("digest")
+@click.option("--rounds", type=click.IntRange(0), help="Allow up to this many rounds or calls.  [default: those shown]")
 @click.option("--any-params", is_flag=True, help="Approve this user's source with whatever params.")
-def approve(name: str | None, digest: str, any_params: bool) -> None:
-    """Let an experiment run here."""
-    decision = _approvals(name).decide(digest, approved=True, any_params=any_params)
-    say(f'Approved "{decision["experiment"]}" of user "{decision["user"]}".')
+@click.option("--any-model", is_flag=True, help="Approve it with weights of any layout, and so of any size.")
+@click.option("--expires", metavar="WHEN", help="The last day, as in 2027-06-30, or a span such as 30d or 12h.")
+@by_option
+@_note_option
+def approve(
+    name: str | None,
+    digest: str,
+    rounds: int | None,
+    any_params: bool,
+    any_model: bool,
+    expires: str | None,
+    by: str,
+    note: str,
+) -> None:
+    """Let an experiment run here. To change an approval, approve it again with all that is to hold."""
+    from datetime import UTC, datetime
+
+    from legation_envoy.policy.decisions import Widening, parse_expiry
+
+    until = None if expires is None else parse_expiry(expires, datetime.now(UTC))
+    decision = _approvals(name).approve(digest, Widening(rounds, any_params, any_model, until), by, note)
+    say(f'Approved "{decision.experiment}" of user "{decision.user}": {decision.bounds()}.')
 
 
 @click.command()
 @site_option
 @click.argument("digest")
 @click.option("--reason", default="", help="Shown to the researcher.")
-def reject(name: str | None, digest: str, reason: str) -> None:
+@by_option
+@_note_option
+def reject(name: str | None, digest: str, reason: str, by: str, note: str) -> None:
     """Refuse an experiment, or stop one that was approved. An approval for any params ends too."""
-    decision = _approvals(name).decide(digest, approved=False, reason=reason)
-    say(f'Rejected "{decision["experiment"]}" of user "{decision["user"]}".')
+    decision = _approvals(name).reject(digest, reason, by, note)
+    say(f'Rejected "{decision.experiment}" of user "{decision.user}".')
 
 
 @click.command()
 @site_option
 @click.argument("digest")
-def withdraw(name: str | None, digest: str) -> None:
+@by_option
+def withdraw(name: str | None, digest: str, by: str) -> None:
     """Take back a decision. An experiment that is running stops, and waits for a new one."""
-    _approvals(name).withdraw(digest)
-    say("Withdrawn.")
+    others = _approvals(name).withdraw(digest, by) - 1
+    say(f"Withdrawn, with {others} other decision(s) that covered it." if others else "Withdrawn.")
 
 
 COMMANDS = (review, approve, reject, withdraw)

@@ -1,5 +1,6 @@
 """What `fed.open` returns: one function at the sites, to be called again and again."""
 
+import hashlib
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,8 +11,10 @@ from legation.experiments.submission import pack_params, send
 from legation.experiments.waiting import failure_of, follow
 from legation.remote.connection import Connection
 from legation_protos.v1 import experiments_pb2 as pb
+from legation_protos.v1.exchange_pb2 import Terms
 from legation_shared.encoding import Buffer
 from legation_shared.errors import LegationError, Unavailable
+from legation_shared.experiments.signatures import sign
 
 
 class Calls:
@@ -55,7 +58,13 @@ class Calls:
     def _make(self, number: int, packed: list[Buffer]) -> None:
         """Returns once the call's results are stored, through any restart of an envoy or the director."""
         experiment = self.experiment
-        request = pb.CallRequest(experiment=experiment.id, number=number, size=sum(map(len, packed)))
+        digest = hashlib.sha256()
+        for buffer in packed:
+            digest.update(buffer)
+        signed = sign(
+            self._connection.identity.key, Terms(experiment=experiment.id, call=number, params=digest.digest())
+        )
+        request = pb.CallRequest(experiment=experiment.id, number=number, size=sum(map(len, packed)), signed=signed)
 
         def hand_in() -> pb.Experiment:
             return send(self._connection, "Call", request, packed, patience=0)
@@ -82,9 +91,7 @@ class Calls:
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
-            with suppress(LegationError):
-                self.experiment.cancel()
-                self.experiment.delete()
+            self.experiment._discard()
 
     def __enter__(self) -> Self:
         return self

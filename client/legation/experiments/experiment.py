@@ -6,7 +6,7 @@ import secrets
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -17,10 +17,12 @@ from legation.remote.connection import Connection
 from legation.remote.replies import Replies
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
-from legation_shared.errors import InvalidArgument, whole_number
+from legation_protos.v1.exchange_pb2 import Terms
+from legation_shared.errors import InvalidArgument, LegationError, whole_number
 from legation_shared.experiments.forms import Form
 from legation_shared.experiments.job import Outcome
 from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.signatures import sign
 from legation_shared.experiments.strategies import build_strategy
 from legation_shared.experiments.tensors import unpack
 from legation_shared.experiments.weights import Weights
@@ -102,7 +104,7 @@ class Experiment(Tabular):
 
     @property
     def log(self) -> str:
-        """What happened, with the tasks' printed output from sites that let you stream."""
+        """What happened, with the tasks' printed output from sites that let you read it."""
         events = self._fetch("LOG")[0].events
         return "\n".join(f"{time.strftime('%F %T', time.localtime(e.time))} {e.text.rstrip()}" for e in events)
 
@@ -120,9 +122,10 @@ class Experiment(Tabular):
         """The arguments of `fed.submit`, but for the functions, the weights and the name."""
         fetched, [params] = self._fetch("SETTINGS")
         plan = Plan.from_message(fetched.plan)
-        settings = {name: value for name, value in vars(plan).items() if name != "paths"}
+        settings = {name: value for name, value in vars(plan).items() if name not in ("paths", "signatures")}
         datasets = {f"{task.name}_on": task.dataset for task in fetched.job.operations}
         settings |= {name: datasets[name] for name in ("train_on", "validate_on") if name in datasets}
+        settings |= {"purpose": fetched.job.purpose, "datasets": list(fetched.job.further_datasets)}
         return settings | {"strategy": build_strategy(*plan.strategy), "params": unpack(params), "files": plan.paths}
 
     def weights(self, which: str | int = "last") -> Weights:
@@ -163,6 +166,9 @@ class Experiment(Tabular):
             raise InvalidArgument("sites is empty. Name those that take part, or leave it out to keep them.")
         if sites is not None:
             request.sites.extend(sorted({sites} if isinstance(sites, str) else set(map(str, sites))))
+        if rounds is not None or sites is not None:
+            terms = Terms(experiment=self.id, rounds=None if rounds is None else request.rounds, sites=request.sites)
+            request.signed.CopyFrom(sign(self._connection.identity.key, terms))
         self._call("Resume", request)
         return self
 
@@ -180,6 +186,12 @@ class Experiment(Tabular):
     def delete(self) -> None:
         """Removes an experiment that has ended, with its weights, its metrics and the sites' states."""
         self._ask("Delete")
+
+    def _discard(self) -> None:
+        """Ends and deletes a call, unless a site may yet release the message of its failure."""
+        with suppress(LegationError):
+            if not self._ask("Cancel").has_withheld_error:
+                self.delete()
 
     def wait(self, timeout: float | None = None, *, progress: bool = True) -> Self:
         """Shows progress until the experiment ends, through any restart of the director. Raises unless it finished."""

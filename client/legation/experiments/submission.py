@@ -2,15 +2,17 @@
 
 import inspect
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
 from legation.experiments import attaching
+from legation.experiments.declared import Declared
 from legation.remote.connection import Connection
 from legation.shipping.bundle import bundle, needed_packages
 from legation_protos.v1 import experiments_pb2 as pb
+from legation_protos.v1.exchange_pb2 import Terms
 from legation_shared.encoding import Buffer
 from legation_shared.errors import InvalidArgument, choices
 from legation_shared.experiments.forms import Form
@@ -18,6 +20,8 @@ from legation_shared.experiments.job import MAX_PARAMS_BYTES, Job, check_size
 from legation_shared.experiments.params import params_for
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.proposals import Proposal
+from legation_shared.experiments.signatures import sign
 from legation_shared.experiments.tensors import pack
 from legation_shared.order.determinism import is_guarded, is_marked, refuse_if_guarded
 from legation_shared.wire import rpc
@@ -37,13 +41,13 @@ def submit(
     tasks: Operations,
     weights: Any,
     params: Any,
-    files: Any,
+    declared: Declared,
     settings: dict[str, Any],
 ) -> str:
     """Returns the experiment's id. `settings` are the fields of a `Plan`."""
     if settings.get("seed") is None:
         settings = settings | {"seed": secrets.randbits(53)}
-    paths = attaching.absolute_paths({} if files is None else files)
+    paths = attaching.absolute_paths({} if declared.files is None else declared.files)
     plan, key = parse(Plan, settings | {"paths": paths}), secrets.token_hex(16)
     functions = {operation: function for operation, (function, _) in tasks.items()}
     for operation, function in functions.items():
@@ -72,14 +76,25 @@ def submit(
         "packages": sorted(needed_packages(sources) | ({"torch"} if form.torch else set())),
         "controls": plan.strategy[0] == "Scaffold",
         "collection": collection,
+        "purpose": declared.purpose,
+        "further_datasets": _names(declared.datasets),
     }
     job = parse(Job, fields)
     job.check()
     if job.attachments:
         attaching.upload(connection, job.attachments, paths)
-    submission = pb.Submission(id=key, plan=plan.to_message(), job=job.to_message())
+    terms = Terms(experiment=key, job=Proposal.of(job).job_checksum(), rounds=plan.rounds, sites=plan.sites)
+    signed = sign(connection.identity.key, terms)
+    submission = pb.Submission(id=key, plan=plan.to_message(), job=job.to_message(), signed=signed)
     send(connection, "Submit", submission, [job.params, *form.flatten(weights)], connection.patience)
     return key
+
+
+def _names(datasets: Any) -> list[str]:
+    names = [datasets] if isinstance(datasets, str) else datasets
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise InvalidArgument(f'datasets is {datasets!r:.100}; expected a list of names, such as ["test"].')
+    return sorted(set(names))
 
 
 def send(connection: Connection, method: str, head: Message, content: list[Buffer], patience: float) -> pb.Experiment:

@@ -16,7 +16,7 @@ from legation_director.experiments.record import Record, controls_file, slots_fi
 from legation_director.experiments.stage import SiteStatus, Stage
 from legation_director.experiments.store import Files, Store
 from legation_director.registry import Members
-from legation_protos.v1.exchange_pb2 import Task
+from legation_protos.v1.exchange_pb2 import Signed, Task
 from legation_shared.errors import Damaged, InvalidArgument
 from legation_shared.experiments.blobs import Blob, FileBlob, MemoryBlob, StoredBlob, offload
 from legation_shared.experiments.job import Job, Outcome
@@ -61,12 +61,20 @@ class Driver:
         if self._progress.sites not in ([], self._plan.sites):  # it is stored only with a round of the new sites
             self._progress = self._progress.with_sites(self._plan.sites)
         self._call: Blob | None = None
+        self._call_terms: Signed | None = None
         self._committing: asyncio.Task[None] | None = None
         self._halt: _Halt | None = None
 
     @cached_property
     def proposal(self) -> Proposal:
-        return Proposal.of(self.job, self.record.progress.revocations, self._program.operations)
+        return Proposal.of(
+            self.job,
+            revocations=self.record.progress.revocations,
+            operations=self._program.operations,
+            rounds=self._plan.rounds,
+            sites=self._plan.sites,
+            signatures=self._plan.signed_terms(),
+        )
 
     def wants(self, site: str) -> bool:
         return site in self._plan.sites and not self._halt
@@ -105,6 +113,7 @@ class Driver:
             state=self._states.get(site, ""),
             keep=[states[site] for states in held if states.get(site)],
             cohort=self._progress.cohort,
+            signed=self._call_terms,
         )
 
     def set_status(self, site: str, status: SiteStatus | None) -> None:
@@ -144,10 +153,10 @@ class Driver:
         is_idle = self._call is None and self._progress.round == self.record.progress.round
         return "call" in self.job.functions and is_idle and not self._halt
 
-    def call(self, number: int, params: Blob) -> None:
+    def call(self, number: int, params: Blob, terms: Signed) -> None:
         """Takes the next call of `fed.open`, and ignores any other."""
         if self.awaits_call and number == self._progress.round + 1:
-            self._call = params
+            self._call, self._call_terms = params, terms
             self.notify()
 
     def spool(self, size: int) -> Blob:

@@ -21,6 +21,8 @@ class Failure:
     text: str
     private: str = ""
     """May hold site data, so only the experiment's own user sees it."""
+    withheld: str = ""
+    """The id of a message that the site has kept back."""
 
 
 @dataclass(frozen=True)

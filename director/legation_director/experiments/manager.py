@@ -17,7 +17,7 @@ from legation_director.experiments.resuming import resumed
 from legation_director.experiments.store import Store
 from legation_director.experiments.uploads import Uploads
 from legation_director.registry import Registry
-from legation_protos.v1.experiments_pb2 import ResumeRequest
+from legation_protos.v1.experiments_pb2 import ReleaseRequest, ResumeRequest
 from legation_shared.audit import Audit
 from legation_shared.errors import (
     AccessDenied,
@@ -30,7 +30,7 @@ from legation_shared.errors import (
 )
 from legation_shared.experiments.aggregation import check_values
 from legation_shared.experiments.blobs import StoredBlob
-from legation_shared.experiments.job import Job
+from legation_shared.experiments.job import MAX_TEXT, Job
 from legation_shared.experiments.plan import Plan
 from legation_shared.experiments.weights import Layout
 from legation_shared.identity.certificates import Caller
@@ -42,6 +42,7 @@ from legation_shared.wire.server import public_error
 log = logging.getLogger("legation")
 
 MAX_UNFINISHED = 32  # for each user
+_OUTCOMES_KEPT = 10_000
 
 
 class Manager:
@@ -57,6 +58,7 @@ class Manager:
         self.uploads = Uploads(store.home)
         self.deletions = 0
         """How many there have been since the start. Sites look for states to delete whenever it changes."""
+        self._deleted_outcomes: dict[str, str] = {}  # a call is deleted before the sites can ask how it ended
         self._arriving: dict[str, Job] = {}
         self._changing = asyncio.Lock()  # held to resume, share or delete
         for record in self.records.values():
@@ -238,6 +240,21 @@ class Manager:
             await self.store.set_shares(record, shares)
             return record
 
+    def outcome(self, key: str) -> str | None:
+        return self.records[key].outcome if key in self.records else self._deleted_outcomes.get(key)
+
+    async def release(self, site: str, request: ReleaseRequest) -> None:
+        """Adds a site's message to the log and, if the experiment failed with it, to the error."""
+        async with self._changing:
+            record, text = self.records.get(request.experiment), request.text[: 3 * MAX_TEXT]
+            if not record or site not in record.plan.sites:
+                raise NotFound(f'The director has no such experiment at site "{site}". Its user may have deleted it.')
+            self.audit.record("released", site=site, experiment=record.name, id=request.id[:32])
+            self.store.note(record, f'Site "{site}" has released the message with id {request.id[:32]}:', text)
+            if record.outcome and record.failure and record.failure.withheld == request.id:
+                await self.store.end(record, record.outcome, replace(record.failure, private=text))
+            await self.store.written()
+
     async def delete(self, wanted: str, user: str) -> None:
         async with self._changing:
             record = self.own(wanted, user, or_admin=True)
@@ -247,6 +264,9 @@ class Manager:
             freed = self.store.attached(record.user) if record.progress.answered else set()
             await self.store.delete(record)
             del self.records[record.id]
+            self._deleted_outcomes[record.id] = record.outcome
+            if len(self._deleted_outcomes) > _OUTCOMES_KEPT:
+                del self._deleted_outcomes[next(iter(self._deleted_outcomes))]
             self.deletions += 1
             self._on_change()
             self.audit.record("deleted", user=user, experiment=record.name)

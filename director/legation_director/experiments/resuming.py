@@ -42,6 +42,8 @@ def resumed(
             f"total, as in exp.resume(rounds={progress.round + 10})."
         )
     plan.check_new(job.functions)
+    if request.HasField("signed"):
+        plan = plan.signed(request.signed)
     for site in plan.sites:
         if site in progress.data and site in reports:
             _check_data(site, job, progress.data[site], reports[site])

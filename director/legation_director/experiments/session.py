@@ -143,10 +143,10 @@ class Session:
             if kind == wanted:
                 return reply
             if kind == "failure":
-                self._fail(reply.failure)
+                self._fail(reply.failure, reply.withheld)
                 return None
             if kind == "died":
-                self._count_death(reply.died[:MAX_TEXT])
+                self._count_death(reply.died[:MAX_TEXT], reply.withheld)
                 return None
             if kind not in ("awaiting", "stalled", "progress"):
                 raise InvalidArgument(f"It replied with {kind}; expected {wanted}.")
@@ -203,16 +203,16 @@ class Session:
             "on starting again" if self._driver.record.progress.round else "before round 1"
         )
 
-    def _count_death(self, cause: str) -> None:
+    def _count_death(self, cause: str, withheld: str) -> None:
         deaths = self._driver.deaths[self._site] = self._driver.deaths.get(self._site, 0) + 1
         if deaths >= MAX_DEATHS:
-            self._fail(pb.Failure(text=f"the worker died {deaths} times in a row, last with {cause}."))
+            self._fail(pb.Failure(text=f"the worker died {deaths} times in a row, last with {cause}."), withheld)
             return
         self._driver.note(f"{self._where()}: the worker ended with {cause}. Starting another.")
         self._stage = None
 
-    def _fail(self, failure: pb.Failure) -> None:
-        told = Failure(f"{self._where()}: {failure.text[:MAX_TEXT]}", failure.private[:MAX_TEXT])
+    def _fail(self, failure: pb.Failure, withheld: str = "") -> None:
+        told = Failure(f"{self._where()}: {failure.text[:MAX_TEXT]}", failure.private[:MAX_TEXT], withheld[:32])
         is_stale = self._stage is not None and self._stage is not self._driver.stage
         self._stage = None
         if not self._is_ready:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +103,10 @@ class Store:
     async def _on_thread(self, work: Callable[..., None], *arguments: Any) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
+    async def written(self) -> None:
+        """Waits for the writes that have been asked for."""
+        await self._on_thread(lambda: None)
+
     async def add(self, record: Record, job: Job) -> None:
         def add() -> None:
             self._finish_deletions()
@@ -151,7 +156,7 @@ class Store:
 
     async def end(self, record: Record, outcome: Outcome, failure: Failure | None) -> None:
         """Stores the outcome. If that fails, it holds only until a restart, and every file is kept."""
-        values = outcome, failure and json.dumps([failure.text, failure.private]), record.id
+        values = outcome, failure and json.dumps(astuple(failure)), record.id
         update = "UPDATE experiments SET outcome = ?, failure = ? WHERE id = ?", values
         try:
             await self._on_thread(self._transact_with_reserve, update)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,16 @@ from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.experiments.supervisor import Supervisor
 from legation_envoy.experiments.worker import Worker
-from legation_envoy.policy.approvals import Subject
+from legation_envoy.policy.approvals import Approvals
 from legation_envoy.policy.gate import POLL_SECONDS, Gate, Refusal, Withdrawn
+from legation_envoy.policy.grant import Grant, Permit
 from legation_envoy.policy.requests import Requests
+from legation_envoy.policy.subjects import Subject, check_signed
 from legation_protos.v1 import exchange_pb2 as pb
-from legation_shared.errors import InvalidArgument, NotFound, SourceError
+from legation_shared.errors import AccessDenied, InvalidArgument, NotFound, SourceError
 from legation_shared.experiments.imports import require_packages
 from legation_shared.experiments.job import MAX_JOB_BYTES, MAX_PARAMS_BYTES, Job, check_size
-from legation_shared.experiments.proposals import MAX_REVIEWED_PARAMS, Proposal
+from legation_shared.experiments.proposals import MAX_REVIEWED_PARAMS, Proposal, params_summary
 from legation_shared.scratch import Scratch
 from legation_shared.waiting import first_of
 from legation_shared.wire.flow import Inflow
@@ -41,6 +44,7 @@ class Assignment:
         self._inflow, self._gate = Inflow(aiter(call)), Gate(experiment, call, resources.folder)
         self._holdings = Holdings(resources.folder)
         self._operations: list[str] = []
+        self._sites: list[str] = []
 
     async def run(self) -> None:
         """Returns when the director ends the call, or the operator withdraws the approval."""
@@ -49,13 +53,14 @@ class Assignment:
 
     async def _take_part(self) -> None:
         try:
-            job, approver = await self._approved_job()
+            job, permit = await self._approved_job()
             fingerprints = await self._fingerprints(job)
-            await self._gate.record("started", approved_by=approver)
+            await self._record_start(job, permit)
             await self._gate.write(lambda: self._holdings.begin(self._id, job))
             with self._resources.deliveries.using(job.attachments):
                 await first_of(self._work(job, fingerprints), self._watch_approval())
         except Withdrawn:
+            await self._gate.record("stopped", cause="its approval or its key no longer holds")
             return
         except (ConnectionError, asyncio.InvalidStateError, grpc.RpcError, grpc.aio.UsageError):
             raise
@@ -64,63 +69,100 @@ class Assignment:
         if not await self._gate.was_cut_short():
             await self._inflow.discard()  # the director may be sending, and ends the call once it has read the reply
 
-    async def _approved_job(self) -> tuple[Job, str]:
-        """Waits for the decision, and returns the job and who approved it. Until then, only digests are in memory."""
-        gate = self._gate
-        reviewed = await self._take_proposal()
-        if not (decision := gate.decision()):
-            log.info("%s waits for you: legation envoy review -n %s", gate.label, self._resources.collections.site)
-            await gate.tell(pb.Reply(awaiting=gate.subject.digest))
-            while not (decision := gate.decision()):
-                await asyncio.sleep(POLL_SECONDS)
-        if not decision["approved"]:
-            reason = decision["reason"] or "none given"
-            raise Refusal(f"The site's operator rejected the experiment. Reason: {reason}", final=True)
-        await gate.tell(pb.Reply(approved=True))
+    async def _approved_job(self) -> tuple[Job, Permit]:
+        """Waits for the decision. Until then, only digests are in memory."""
+        try:
+            reviewed = await self._take_proposal()
+            await self._until_permitted()
+        except AccessDenied as error:
+            self._tell_of_new_keys()
+            raise Refusal(str(error), final=True) from None
+        await self._gate.tell(pb.Reply(approved=True))
         message = await self._inflow.message(pb.Job, MAX_JOB_BYTES)
         params = await self._inflow.read(check_size("params", message.params_size, MAX_PARAMS_BYTES))
         job = Job.from_message(message, params)
-        proposal = await asyncio.to_thread(Proposal.of, job, gate.subject.revocations, self._operations)
-        if proposal.checksum() != reviewed:
+        if await asyncio.to_thread(lambda: Proposal.of(job).job_checksum()) != reviewed:
             raise Refusal("The job that came is not the one that was proposed.", final=True)
-        return job, decision["by"]
+        return job, self._gate.require_permit()
 
     async def _take_proposal(self) -> str:
-        """Puts the proposal up for review, unless it could not run here. Returns a digest of all of it."""
+        """Puts the proposal up for review, unless it could not run here. Returns the checksum of its job."""
+        resources = self._resources
         try:
             message = await self._inflow.message(pb.Proposal, _MAX_PROPOSAL_BYTES)
             params = await self._inflow.read(check_size("params", message.job.params_size, MAX_REVIEWED_PARAMS))
             proposal = Proposal.from_message(message, params)
-            self._collection = self._resources.collections.named(proposal.job.collection)
-            self._gate.learn(Subject.of(proposal), self._collection.access)
+            self._collection = resources.collections.named(proposal.job.collection)
+            grant = Grant(Subject.of(proposal), self._collection.access, resources.keys, Approvals(resources.folder))
+            self._gate.learn(grant, proposal.job)
+            if grant.subject.keys:
+                check_signed(proposal, self._id, resources.collections.site)
+            elif not resources.keys.was_here_unsigned(proposal):
+                raise InvalidArgument("The job is not signed by its user. Submit it again, from exp.weights().")
+            for key in grant.subject.keys:
+                resources.keys.check(proposal.job.user, key)
             await asyncio.to_thread(require_packages, proposal.job.packages)
         except (InvalidArgument, NotFound, SourceError) as error:
             raise Refusal(str(error), final=True) from None
-        self._operations = proposal.operations
-        confinement = self._resources.confinement
-        if confinement.sandboxes[self._collection.name] and await confinement.problem():
+        self._operations, self._sites = proposal.operations, proposal.sites
+        if resources.confinement.sandboxes[self._collection.name] and await resources.confinement.problem():
             raise Refusal(_NO_SANDBOX, final=True)
         while not self._collection.is_loaded:  # the director knows why from the site's report
-            await self._resources.collections.changes.next()
+            await resources.collections.changes.next()
         if self._collection.catalogue.complete:  # then asking runs nothing, and spares the operator a review
             await self._fingerprints(proposal.job)
         if not self._collection.access.may_run(proposal.job.user):
-            await self._gate.write(lambda: Requests(self._resources.folder).add(self._id, proposal))
-        return proposal.checksum()
+            await self._gate.write(lambda: Requests(resources.folder).add(self._id, proposal))
+        return proposal.job_checksum()
+
+    async def _until_permitted(self) -> None:
+        gate, notices = self._gate, self._resources.notices
+        subject = gate.grant.subject
+        if not gate.grant.permit():
+            log.info("%s waits for you: legation envoy review -n %s", gate.label, self._resources.collections.site)
+            notices.waits(self._collection.config.notify, subject.user, subject.experiment, subject.digest)
+            await gate.tell(pb.Reply(awaiting=subject.digest))
+            while not gate.grant.permit():
+                await asyncio.sleep(POLL_SECONDS)
+        notices.settled(subject.experiment, subject.digest)
+        for key in subject.keys:
+            await gate.write(partial(self._resources.keys.pin, subject.user, key))
+
+    def _tell_of_new_keys(self) -> None:
+        subject, keys = self._gate.grant.subject, self._resources.keys
+        for key in subject.keys:
+            if keys.awaits_trust(subject.user, key):
+                self._resources.notices.has_new_key(self._collection.config.notify, subject.user, key)
+
+    async def _record_start(self, job: Job, permit: Permit) -> None:
+        subject = self._gate.grant.subject
+        await self._gate.record(
+            "started",
+            approved_by=permit.by,
+            keys=subject.keys,
+            purpose=job.purpose,
+            collection=job.collection,
+            rounds=subject.rounds,
+            sites=self._sites,
+            params=await asyncio.to_thread(params_summary, job.params),
+            sandbox=bool(self._resources.confinement.sandboxes[job.collection]),
+        )
 
     async def _watch_approval(self) -> None:
         while True:
-            self._gate.require_approval()
+            self._gate.require_permit()
             await asyncio.sleep(POLL_SECONDS)
 
     async def _fingerprints(self, job: Job) -> str:
         """Returns those of the datasets that the job needs, and refuses it if one is missing."""
         catalogue, found = self._collection.catalogue, []
-        for operation, name in job.required_datasets(self._operations).items():
+        required = job.required_datasets(self._operations)
+        needs = [(name, f"to {operation} on; set {operation}_on") for operation, name in required.items()]
+        for name, remedy in needs + [(name, "here; correct datasets=") for name in job.further_datasets]:
             try:
                 survey = await catalogue.find(name, publish=True)
             except (NotFound, InvalidArgument) as error:
-                text = f'There is no dataset "{name}" to {operation} on; set {operation}_on. {catalogue.known(name)}'
+                text = f'There is no dataset "{name}" {remedy}. {catalogue.known(name)}'
                 raise Refusal(text, final=True) from (None if catalogue.complete else error)
             found.append(survey.fingerprint)
         return " ".join(found)
@@ -139,7 +181,7 @@ class Assignment:
             worker = stack.enter_context(closing(Worker(gate.label, folder, variables, confined)))
             start = pb.WorkerStart(job=job.to_message(), site=resources.collections.site, device=device)
             await worker.start(start, job.params)
-            feed = Feed(collection)
+            feed = Feed(collection, job, gate)
             supervisor = Supervisor(self._id, job, gate, worker, feed, self._inflow, self._holdings)
             await first_of(
                 supervisor.run(fingerprints, draws),
@@ -157,5 +199,7 @@ class Assignment:
 
     def _draws(self, job: Job, fingerprints: str) -> Draws:
         catalogue = self._collection.catalogue
-        data = fingerprints or catalogue.fingerprints().get("train", "")
-        return Draws(self._resources.key, catalogue.site, job, self._gate.subject.whole_digest, data)
+        data = fingerprints
+        if not job.required_datasets(self._operations):
+            data += catalogue.fingerprints().get("train", "")
+        return Draws(self._resources.key, catalogue.site, job, self._gate.grant.subject.code[-1], data)

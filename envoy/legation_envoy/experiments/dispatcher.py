@@ -31,6 +31,7 @@ class Dispatcher:
         self._tasks: dict[tuple[str, Any], asyncio.Task[None]] = {}
         self._tidying: asyncio.Task[None] | None = None
         self._tidied_for: object = None
+        self._recorded: set[str] = set()  # the experiments whose end is in the audit log
 
     def follow(self, briefing: Briefing, channel: Any) -> None:
         ids = set(map(check_id, briefing.experiments))
@@ -48,19 +49,27 @@ class Dispatcher:
     async def _tidy(self, under_way: set[str], revocations: dict[str, int], channel: Any, earlier: Any) -> None:
         """Removes revoked users' approvals, old files, and the states of experiments that the director has deleted.
 
-        One that it merely does not list may come back, as after a restore from a backup.
+        It also records how experiments have ended. One that the director merely does not list may come back, as
+        after a restore from a backup.
         """
         if earlier:
             await earlier
         folder = self._resources.folder
+        self._recorded -= under_way
         try:
             if revocations:
                 await asyncio.to_thread(Approvals(folder).end_revoked, revocations)
             await self._resources.deliveries.tidy()
             holdings = Holdings(folder)
             if held := holdings.ids() - under_way:
-                deleted = await rpc.start_call(channel, EXPERIMENT_SERVICE, "Deleted", ExperimentIds(ids=held))
-                await asyncio.to_thread(holdings.drop_states, held.intersection(deleted.ids))
+                fates = await rpc.start_call(channel, EXPERIMENT_SERVICE, "Fates", ExperimentIds(ids=held))
+                deleted = held.intersection(fates.deleted)
+                outcomes = dict.fromkeys(deleted, "deleted")
+                outcomes |= {key: fates.outcomes[key][:20] for key in held.intersection(fates.outcomes)}
+                unseen = {key: outcome for key, outcome in outcomes.items() if key not in self._recorded}
+                await asyncio.to_thread(holdings.record_outcomes, unseen)
+                self._recorded = set(outcomes)
+                await asyncio.to_thread(holdings.drop_states, deleted)
         except (grpc.RpcError, grpc.aio.UsageError, asyncio.CancelledError):
             pass  # the link has closed, and the next one tries again
         except (OSError, LegationError) as error:

@@ -8,34 +8,27 @@ import ast
 import hashlib
 import hmac
 from contextlib import suppress
+from dataclasses import replace
 
 from legation_protos.v1.exchange_pb2 import Task
-from legation_shared.encoding import Buffer
 from legation_shared.experiments.job import Job, digest_of
 
 
 class Draws:
     def __init__(self, key: bytes, site: str, job: Job, whole_digest: str, fingerprints: str) -> None:
         """`key` is the site's, or empty if it has no secret to keep."""
-        choices = job.stored() | {"name": "", "params": whole_digest}
+        choices = replace(job, name="", purpose="").chosen() | {"params": whole_digest}
         self._secret = hmac.digest(key, f"draws {digest_of((choices, fingerprints, site))}".encode(), "sha256")
         # Otherwise the total is left out, so that three rounds and then four equal seven.
         self._counts_total = bool(key) and any(map(_reads_total, job.files.values()))
 
-    def begin(self, task: Task, state: bytes) -> None:
+    def secret(self, task: Task, state: bytes, params_digest: bytes) -> bytes:
+        """`params_digest` is that of a call's params."""
         total = task.rounds if self._counts_total else None
-        self._chosen = hashlib.sha256(f"{task.round} {total} {task.operation} {task.cohort}".encode())
-        self._is_call = task.operation == "call"  # its params and its state are the user's free choice
-        if self._is_call:
-            self._chosen.update(hashlib.sha256(state).digest())
-
-    def add(self, piece: Buffer) -> None:
-        """Takes what the task is sent."""
-        if self._is_call:
-            self._chosen.update(piece)
-
-    def secret(self) -> bytes:
-        return hmac.digest(self._secret, self._chosen.digest(), "sha256")
+        chosen = hashlib.sha256(f"{task.round} {total} {task.operation} {task.cohort}".encode())
+        if task.operation == "call":  # its params and its state are the user's free choice
+            chosen.update(hashlib.sha256(state).digest() + params_digest)
+        return hmac.digest(self._secret, chosen.digest(), "sha256")
 
 
 def _reads_total(source: str) -> bool:

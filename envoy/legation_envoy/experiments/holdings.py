@@ -1,12 +1,13 @@
 """What experiments leave at a site: their states, and the weights of `site.save`."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from legation_shared.audit import Audit
 from legation_shared.checksums import checked_content, write_checked
 from legation_shared.errors import ConfigError, Conflict, NotFound, choices
 from legation_shared.experiments.job import ID_PATTERN, Job
@@ -41,7 +42,17 @@ class Holdings:
 
     def begin(self, experiment: str, job: Job) -> None:
         has_weights = bool(job.required_datasets(job.functions))
-        write_record(self._about(experiment), {"name": job.name, "user": job.user, "has_weights": has_weights})
+        about = {"name": job.name, "user": job.user, "has_weights": has_weights, "is_open": True}
+        write_record(self._about(experiment), about)
+
+    def record_outcomes(self, outcomes: Mapping[str, str]) -> None:
+        """Adds to the audit log how experiments have ended, once for each time that they began here."""
+        for experiment, outcome in outcomes.items():
+            with suppress(ConfigError):  # it began under version 1
+                about = read_record(self._about(experiment))
+                if about.get("is_open"):
+                    Audit(self._folder).record("ended", user=about["user"], experiment=about["name"], outcome=outcome)
+                    write_record(self._about(experiment), about | {"is_open": False})
 
     def save(self, experiment: str, name: str, number: int, safetensors: bytes) -> None:
         """Stores the round's number in 4 bytes, and then the file."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from legation_envoy.experiments.deliveries import Deliveries
 from legation_envoy.policy.keys import Keys
+from legation_envoy.policy.notices import Notices
 from legation_envoy.sandbox.bubblewrap import Confined
 from legation_envoy.sandbox.confinement import Confinement
 from legation_envoy.serving.collection import Collections
@@ -22,6 +23,7 @@ class SiteResources:
     collections: Collections
     confinement: Confinement
     deliveries: Deliveries
+    notices: Notices
     devices: Counter[str] = field(default_factory=Counter)
     """How many workers use each."""
 

@@ -1,11 +1,14 @@
 """Passes the director's tasks to a worker, keeps what stays at the site, and hands the rest to the gate."""
 
 import asyncio
+import re
 from functools import partial
+from typing import Any
 
 from legation_envoy.experiments.draws import Draws
 from legation_envoy.experiments.feed import Feed
 from legation_envoy.experiments.holdings import Holdings
+from legation_envoy.experiments.orders import CallParams, check_task
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
 from legation_envoy.policy.gate import Gate, Refusal
@@ -18,6 +21,11 @@ from legation_shared.wire.framing import MAX_FRAME_BYTES, framed
 
 MAX_SAVED = 10_000  # names, for each experiment
 _NEWS_SECONDS = 0.5
+_SANDBOX_ERRORS = "Memory|OSError|IOError|Permission|FileNotFound|Connect|URLError|gaierror"
+_SANDBOX_HINT = (
+    "It ran in the site's sandbox, which caps memory and processes, and shows no network or file unless the site "
+    "allows it. Deliver what it needs with files=, and try it first with legation.simulate(..., sandbox=True)."
+)
 
 
 class _Died(Exception):
@@ -39,12 +47,12 @@ class Supervisor:
         try:
             reply = await self._reply()
             if reply.ready:
-                gate.require_approval()
+                gate.require_permit()
                 await gate.tell(pb.Reply(ready=fingerprints), worker.take_output())
                 reply = await self._run_tasks(draws)
-            await gate.pass_failure(self._job, reply, worker.take_output())
+            await gate.pass_failure(self._job, reply, worker.take_output(), self._hint(reply.raised.type))
         except _Died:
-            await gate.tell(pb.Reply(died=await worker.exit_cause()), worker.take_output())
+            await gate.pass_death(await worker.exit_cause(), worker.take_output())
         except Refusal as refusal:
             await gate.tell_error(refusal, worker.take_output())
 
@@ -63,12 +71,11 @@ class Supervisor:
         """Returns the first reply that is no answer."""
         while True:
             task = await self._inflow.message(pb.Task)
-            if task.operation not in (*self._job.functions, "rank"):
-                raise Refusal(f"The job has no operation {task.operation!r:.50}.", final=True)
+            check_task(task, self._job, self._gate)
             state = await self._state_of(task)
             self._task = task
             self._feed.samples_read.clear()
-            await self._hand_over(task, state, draws)
+            facts = await self._hand_over(task, state, draws)
             reply = await self._reply()
             self._task = None
             if not reply.HasField("answer"):
@@ -76,7 +83,16 @@ class Supervisor:
             self._gate.check_answer(self._job, task, reply.answer)
             reply.answer.state = await self._keep(task, state, reply)
             content = self._worker.inflow.pieces(sum(reply.answer.sizes))
-            await self._gate.pass_answer(self._job, task, reply.answer, content, self._worker.take_output())
+            facts["samples_read"] = dict(self._feed.samples_read)
+            await self._gate.pass_answer(self._job, task, reply.answer, content, self._worker.take_output(), **facts)
+
+    def _hint(self, exception: str) -> str:
+        """What the site's rules may have to do with an exception of that type."""
+        if self._feed.has_refused:
+            return "It asked for a dataset that review did not show. Declare each further one, as in datasets=['test']."
+        if self._worker.is_sandboxed and re.search(_SANDBOX_ERRORS, exception):
+            return _SANDBOX_HINT
+        return ""
 
     async def _reply(self) -> pb.WorkerReply:
         while True:
@@ -97,18 +113,22 @@ class Supervisor:
         except Damaged as error:
             raise Refusal(f"The file {task.state} that holds its site.state is damaged.") from error
 
-    async def _hand_over(self, task: pb.Task, state: bytes, draws: Draws) -> None:
-        draws.begin(task, state)
+    async def _hand_over(self, task: pb.Task, state: bytes, draws: Draws) -> dict[str, Any]:
+        """Returns what the audit log is to say of it. The worker begins only once it has the draws."""
+        params = CallParams(task) if task.operation == "call" else None
         unsent: list[Buffer] = [framed(pb.WorkerTask(task=task, state_size=len(state))), state]
         left = sum(task.sizes[1:] if task.reuse else task.sizes)
         async for piece in self._inflow.pieces(left):
-            draws.add(piece)
+            if params:
+                params.add(piece)
             unsent.append(piece)
             left -= len(piece)
             if left:
                 await self._worker.offer(unsent)
                 unsent = []
-        await self._worker.offer([*unsent, framed(pb.WorkerDraws(secret=draws.secret()))])
+        secret = draws.secret(task, state, params.verify(self._id, self._gate) if params else b"")
+        await self._worker.offer([*unsent, framed(pb.WorkerDraws(secret=secret))])
+        return {"params": params.summary()} if params else {}
 
     async def _keep(self, task: pb.Task, before: bytes, reply: pb.WorkerReply) -> str:
         """Stores the state and the saved weights that follow a reply, and returns the state's key."""

@@ -42,6 +42,7 @@ class Worker:
         """It works in `folder`, or in a sandbox that shows what that holds."""
         self._label, self._output = label, ""
         self._sandbox = confined.sandbox if confined else None
+        self.is_sandboxed = confined is not None
         self._usage: Usage | None = None
         self._logged = 0  # characters, since the last reply
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -17,11 +17,21 @@ class AccessPolicy:
         self._owners = {ADMIN.name} if owned else set()
         self._site, self._config_path, self._access = site, config_path, config.access
 
+    def _is_listed(self, user: str, names: list[str]) -> bool:
+        return user in names or "*" in names or user in self._owners
+
     def may_stream(self, user: str) -> bool:
-        return bool({user, "*"} & {*self._access.stream, *self._owners})
+        return self._is_listed(user, self._access.stream)
 
     def may_run(self, user: str) -> bool:
-        return bool({user, "*"} & {*self._access.run, *self._owners})
+        return self._is_listed(user, self._access.run)
+
+    def may_read_errors(self, user: str) -> bool:
+        """Tasks' messages and output hold no more than the data, which some may stream anyway."""
+        return self._is_listed(user, self._access.errors) or self.may_stream(user)
+
+    def named_users(self) -> set[str]:
+        return {user for _, users in self._access for user in users} - {"*"}
 
     def require_stream(self, user: str) -> None:
         if not self.may_stream(user):
@@ -51,5 +61,5 @@ class AccessPolicy:
             log.error("%s Until that is fixed, nobody may stream or run unreviewed code.", error)
             access = Access()
         if access != self._access:
-            log.info("Access is now: stream %s, run %s.", access.stream, access.run)
+            log.info("Access is now: %s.", ", ".join(f"{grant} {users}" for grant, users in access))
         self._access = access

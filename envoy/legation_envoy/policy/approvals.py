@@ -3,54 +3,34 @@
 An index lists them, so that a rejection cannot go missing unnoticed.
 """
 
-import fcntl
 import getpass
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from legation_envoy.policy.requests import Requests
+from legation_envoy.policy.decisions import Decision, Widening
+from legation_envoy.policy.keys import Keys
+from legation_envoy.policy.requests import Requests, Sources
+from legation_envoy.policy.subjects import Subject
 from legation_shared.audit import Audit
 from legation_shared.errors import ConfigError, Damaged, InvalidArgument, NotFound
+from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.proposals import Proposal
-from legation_shared.files import owner_only, private_folder, read_record, sync_folder, write_record
-
-Decision = dict[str, Any]
-
-
-class Subject(NamedTuple):
-    """What a decision is about."""
-
-    user: str
-    experiment: str
-    digest: str
-    whole_digest: str
-    source_digest: str
-    """The digest under which an approval for any params is kept."""
-    revocations: int
-
-    @staticmethod
-    def of(proposal: Proposal) -> "Subject":
-        job = proposal.job
-        digests = job.digest(), proposal.whole_digest, job.digest(any_params=True)
-        return Subject(job.user, job.name, *digests, proposal.revocations)
+from legation_shared.files import read_record, revision, sync_folder, taking_turns, write_record
 
 
 class Approvals:
     def __init__(self, folder: Path) -> None:
         self._folder, self._index = folder / "decisions", folder / "decisions/index"
-        self.requests, self._audit = Requests(folder), Audit(folder)
+        self.requests, self.sources, self.keys = Requests(folder), Sources(folder), Keys(folder)
+        self._audit = Audit(folder)
 
-    def decision(self, subject: Subject) -> Decision | None:
-        """The decision that holds for it. An approval holds only for the holder of the name that it was given to."""
-        listed = self._listed()
-        for digest in dict.fromkeys([subject.digest, subject.whole_digest, subject.source_digest]):
-            decision = self._read(digest, listed)
-            if decision and (not decision["approved"] or decision["revocations"] == subject.revocations):
-                return decision
-        return None
+    def revision(self) -> object:
+        """Changes with every decision."""
+        return revision(self._index)
 
     def decided(self) -> dict[str, Decision]:
         listed = self._listed()
@@ -63,62 +43,92 @@ class Approvals:
             with self._changing():
                 self._write_index(self._digests())
 
-    def decide(self, wanted: str, approved: bool, any_params: bool = False, reason: str = "") -> Decision:
-        """A rejection also ends an approval of the same source for any params."""
+    def approve(self, wanted: str, widening: Widening, by: str, note: str = "") -> Decision:
+        """Also pins the key that signed it."""
         with self._changing():
-            subject, decided = self._find(wanted), self.decided()
-            scope = subject.source_digest if any_params else subject.digest
-            decision = {
-                "user": subject.user,
-                "experiment": subject.experiment,
-                "source_digest": subject.source_digest,
-                "approved": approved,
-                "by": getpass.getuser(),
-                "reason": reason,
-                "any_params": scope == subject.source_digest,
-            }
-            self._audit.record("approved" if approved else "rejected", digest=scope, **decision)
-            known_as = sorted({subject.digest, *decided.get(scope, {}).get("known_as", ())})
-            write_record(self._path(scope), decision | {"revocations": subject.revocations, "known_as": known_as})
-            self._write_index(self._digests())
-            replaced = {subject.digest, subject.whole_digest}
-            if not approved:
-                replaced |= {digest for digest in _covering(subject, decided) if decided[digest]["approved"]}
-            self._remove(replaced - {scope})
+            subject, proposal = self._find(wanted)
+            if widening.rounds is not None and widening.rounds < (subject.rounds or 0):
+                raise InvalidArgument(
+                    f"It asks for {subject.rounds:,} rounds, so an approval for {widening.rounds:,} would not let it "
+                    "start. Reject it, and give the most that you allow as the reason."
+                )
+            for key in subject.keys[:1]:
+                self.keys.pin(subject.user, key)
+            decision = replace(
+                _undecided(subject, by),
+                approved=True,
+                any_params=widening.any_params or subject.digest == subject.source_digest,
+                layout=None if widening.any_model else subject.layout,
+                rounds=subject.rounds if widening.rounds is None else widening.rounds,
+                expires=widening.expires.isoformat() if widening.expires else None,
+                note=note,
+            )
+            self._store(decision, subject, proposal)
+            rejections = [d.digest for d in self.decided().values() if not d.approved and d.is_about(subject)]
+            self._take_back(rejections, decision.by)
             return decision
 
-    def withdraw(self, wanted: str) -> None:
-        """Takes back a decision, together with any approval of the same source for any params."""
+    def reject(self, wanted: str, reason: str, by: str, note: str = "") -> Decision:
+        """Also ends the approvals that would let it run, and those of its source for any params."""
+        with self._changing():
+            subject, proposal = self._find(wanted)
+            decision = replace(_undecided(subject, by), reason=reason, note=note)
+            self._store(decision, subject, proposal)
+            approvals = [d.digest for d in _bearing_on(subject, self.decided().values()) if d.approved]
+            self._take_back(approvals, decision.by)
+            return decision
+
+    def withdraw(self, wanted: str, by: str) -> int:
+        """Takes back a decision, and the approvals that `reject` would end. Returns how many that makes."""
         with self._changing():
             try:
-                covering = _covering(self._find(wanted), self.decided())
+                subject, _ = self._find(wanted)
+                digests = [decision.digest for decision in _bearing_on(subject, self.decided().values())]
             except Damaged:
-                covering = {_complete(wanted, self._digests())}
-            if not covering:
+                digests = [_complete(wanted, self._digests())]
+            if not digests:
                 raise NotFound(f"Nothing has been decided about {wanted}.")
-            for digest in covering:
-                self._audit.record("withdrawn", digest=digest, by=getpass.getuser())
-            self._remove(covering)
+            self._take_back(digests, by)
+            return len(digests)
 
     def end_revoked(self, revocations: Mapping[str, int]) -> None:
         """Removes the approvals of the users who have been revoked since."""
         with self._changing():
-            for digest, decision in self.decided().items():
-                if decision["approved"] and decision["revocations"] < revocations.get(decision["user"], 0):
-                    self._audit.record("withdrawn", digest=digest, by="the revocation of the user")
-                    self._remove({digest})
+            ended = [
+                d.digest for d in self.decided().values() if d.approved and d.revocations < revocations.get(d.user, 0)
+            ]
+            self._take_back(ended, "the revocation of the user")
 
-    def _find(self, wanted: str) -> Subject:
-        """The request, or else the earlier decision, with that digest."""
-        subjects = {}
-        for digest, decision in self.decided().items():
-            about = decision["user"], decision["experiment"]
-            for name in (digest, *decision["known_as"]):
-                subjects[name] = Subject(*about, name, name, decision["source_digest"], decision["revocations"])
+    def _store(self, decision: Decision, subject: Subject, proposal: Proposal | None) -> None:
+        if proposal:
+            self.sources.add(decision.digest, proposal)
+        facts = asdict(decision)
+        del facts["time"]
+        event = "approved" if decision.approved else "rejected"
+        self._audit.record(event, **facts, keys=subject.keys, account=getpass.getuser())
+        write_record(self._path(decision.digest), asdict(decision))
+        self._write_index(self._digests())
+
+    def _take_back(self, digests: list[str], by: str) -> None:
+        for digest in digests:
+            self._audit.record("withdrawn", digest=digest, by=by)
+        if digests:
+            self._write_index([digest for digest in self._digests() if digest not in digests])
+            for digest in digests:
+                self._path(digest).unlink(missing_ok=True)
+            sync_folder(self._folder)
+
+    def _find(self, wanted: str) -> tuple[Subject, Proposal | None]:
+        """The request with that digest, under way or decided earlier. Version 1 kept no source."""
+        wanted, decided = _plain(wanted), self.decided()
         for request in self.requests.read():
-            if isinstance(request, Proposal):
-                subjects[request.job.digest()] = Subject.of(request)
-        return subjects[_complete(wanted, list(subjects))]
+            if isinstance(request, Proposal) and (subject := Subject.of(request)).digest.startswith(wanted):
+                return subject, request
+        digest = _complete(wanted, [*decided, *self.sources.digests()])
+        if proposal := self.sources.get(digest):
+            return Subject.of(proposal), proposal
+        old = decided[digest]
+        return Subject(old.user, old.experiment, digest, (digest,), old.source_digest, old.revocations), None
 
     def _path(self, digest: str) -> Path:
         return self._folder / f"{digest}.json"
@@ -136,7 +146,7 @@ class Approvals:
                 raise Damaged(f"{path} is missing. Restore it from a backup. {remedy}")
             return None
         try:
-            return {"revocations": 0, "known_as": []} | read_record(path)  # version 1 has neither
+            return parse(Decision, read_record(path) | {"digest": digest})
         except Damaged as error:
             raise Damaged(f"{error} {remedy}") from None
         except ConfigError:
@@ -144,34 +154,56 @@ class Approvals:
                 raise
             return None
 
-    def _remove(self, digests: set[str]) -> None:
-        self._write_index([digest for digest in self._digests() if digest not in digests])
-        for digest in digests:
-            self._path(digest).unlink(missing_ok=True)
-        sync_folder(self._folder)
-
     def _write_index(self, digests: list[str]) -> None:
         write_record(self._index, {"digests": digests})
 
-    @contextmanager
-    def _changing(self) -> Iterator[None]:
-        with open(private_folder(self._folder) / "lock", "w", opener=owner_only) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _changing(self) -> AbstractContextManager[None]:
+        return taking_turns(self._folder / "lock")
 
 
-def _covering(subject: Subject, decided: dict[str, Decision]) -> set[str]:
-    """The decisions that let a subject run or stop it. For a source, that is all decisions about it."""
-    if subject.digest == subject.source_digest:
-        return {digest for digest in decided if decided[digest]["source_digest"] == subject.source_digest}
-    return {subject.digest, subject.whole_digest, subject.source_digest} & decided.keys()
+def holding(subject: Subject, decisions: Iterable[Decision], now: datetime) -> Decision | None:
+    """Its rejection, or else the approval that lets it run longest."""
+    relevant = [d for d in decisions if d.allows(subject, now) or (not d.approved and d.is_about(subject))]
+    return max(relevant, key=lambda d: (not d.approved, d.rounds is None, d.rounds or 0), default=None)
 
 
-def _complete(wanted: str, known: list[str]) -> str:
+def _bearing_on(subject: Subject, decisions: Iterable[Decision]) -> list[Decision]:
+    now = datetime.now(UTC)
+    return [
+        decision
+        for decision in decisions
+        if decision.is_about(subject)
+        or decision.allows(subject, now)
+        or (decision.any_params and decision.is_for_the_code_of(subject))
+    ]
+
+
+def _undecided(subject: Subject, by: str) -> Decision:
+    return Decision(
+        digest=subject.digest,
+        user=subject.user,
+        experiment=subject.experiment,
+        source_digest=subject.source_digest,
+        approved=False,
+        by=by,
+        reason="",
+        any_params=False,
+        code=subject.code[0],
+        revocations=subject.revocations,
+        purpose=subject.purpose,
+        time=datetime.now(UTC).isoformat(),
+    )
+
+
+def _plain(wanted: str) -> str:
     # With fewer digits, someone could make other code with the same start while the operator reads.
     if not re.fullmatch(r"[0-9a-f]{32,64}", wanted := wanted.strip().lower()):
         raise InvalidArgument(f"{wanted!r} is not a digest. Copy at least 32 digits from `legation envoy review`.")
-    if not (found := [digest for digest in known if digest.startswith(wanted)]):
+    return wanted
+
+
+def _complete(wanted: str, known: list[str]) -> str:
+    if not (found := [digest for digest in known if digest.startswith(_plain(wanted))]):
         raise NotFound(
             f"No experiment here has the digest {wanted}. See `legation envoy review`, or `review --decided`."
         )

@@ -6,16 +6,18 @@ import re
 import secrets
 import traceback
 from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from legation_envoy.policy.access import AccessPolicy
-from legation_envoy.policy.approvals import Approvals, Decision, Subject
+from legation_envoy.policy import allowance
+from legation_envoy.policy.grant import Grant, Permit
+from legation_envoy.policy.withheld import Message, Withheld
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer
-from legation_shared.errors import Damaged, InvalidArgument, NotFound
-from legation_shared.experiments.job import MAX_RESULT_BYTES, MAX_TEXT, Job
+from legation_shared.errors import AccessDenied, Damaged, InvalidArgument, NotFound
+from legation_shared.experiments.job import MAX_TEXT, Job
 from legation_shared.experiments.metrics import check_examples, check_metrics
 from legation_shared.files import is_disk_full
 from legation_shared.wire.flow import outflow
@@ -41,13 +43,15 @@ class Withdrawn(Exception):
 
 
 class Gate:
-    subject: Subject
+    grant: Grant
     """Known from the proposal on."""
 
     def __init__(self, experiment: str, call: Any, folder: Path) -> None:
         self._experiment, self._call = experiment, call
-        self._approvals, self._audit = Approvals(folder), Audit(folder)
+        self._audit, self._withheld = Audit(folder), Withheld(folder)
         self.label = f"Experiment {experiment}"
+        self._about = {"user": "?", "experiment": experiment}
+        self._metric_bytes = 0  # that have left for the last train or validate
         self._is_sending = False
         self._turn = asyncio.Lock()
 
@@ -59,22 +63,22 @@ class Gate:
         async with self._turn:
             return self._is_sending
 
-    def learn(self, subject: Subject, policy: AccessPolicy) -> None:
-        self._policy = policy
-        self.subject, self.label = subject, f'Experiment "{subject.experiment}" of user "{subject.user}"'
+    def learn(self, grant: Grant, job: Job) -> None:
+        self.grant, self._most_metric_bytes = grant, allowance.metric_bytes(job)
+        self.label = f'Experiment "{job.name}" of user "{job.user}"'
+        self._about = {"user": job.user, "experiment": job.name, "digest": grant.subject.digest}
 
-    def decision(self) -> Decision | None:
-        if decision := self._approvals.decision(self.subject):
-            return decision
-        return {"approved": True, "by": "access.run"} if self._policy.may_run(self.subject.user) else None
-
-    def require_approval(self) -> None:
-        decision = self.decision()
-        if not decision or not decision["approved"]:
+    def require_permit(self) -> Permit:
+        try:
+            permit = self.grant.permit()
+        except AccessDenied:
+            permit = None
+        if not permit:
             raise Withdrawn
+        return permit
 
     async def tell(self, reply: pb.Reply, output: str = "") -> None:
-        """Sends the envoy's own words. A worker's `output` leaves only for a user who may stream the data anyway."""
+        """Sends the envoy's own words. A worker's `output` leaves only for a user who may read it."""
         await self._send(self._with_output(reply, output))
 
     async def tell_stalled(self, stalled: bool) -> None:
@@ -83,47 +87,94 @@ class Gate:
 
     async def tell_error(self, error: Exception, output: str = "") -> None:
         """Logs a failure of the envoy's own, and sends what the researcher may be told of it."""
-        failure = pb.Failure(text=self._public_text(error), final=isinstance(error, Refusal) and error.final)
+        failure = pb.Failure(text=_public_text(error), final=isinstance(error, Refusal) and error.final)
+        cause = error.__cause__ if isinstance(error, Refusal) else error
+        if cause:
+            kept = secrets.token_hex(4)
+            foreseen = isinstance(cause, Damaged | NotFound | OSError)
+            log.error("%s failed, id %s: %s", self.label, kept, cause, exc_info=None if foreseen else cause)
+            failure.text += f" The site's log has more, under id {kept}."
+            await self._withhold(kept, f"{type(cause).__name__}: {cause}", output)
+        else:
+            kept = ""
+            log.warning("%s: %s", self.label, error)
+        await self._record_end("refused", failure.text)
         if not await self.was_cut_short():
-            await self.tell(pb.Reply(failure=failure), output)
+            await self.tell(pb.Reply(failure=failure, withheld=kept), output)
 
-    async def pass_failure(self, job: Job, reply: pb.WorkerReply, output: str) -> None:
+    async def pass_failure(self, job: Job, reply: pb.WorkerReply, output: str, hint: str = "") -> None:
         """An exception's message may hold site data, so it goes only where the output does."""
-        self.require_approval()
-        failure = pb.Failure(text=_described(job, reply.raised) if reply.HasField("raised") else reply.problem[:2000])
+        self.require_permit()
+        text = _described(job, reply.raised) if reply.HasField("raised") else reply.problem[:2000]
+        told = pb.Reply(failure=pb.Failure(text=f"{text}\n{hint}".rstrip()))
         if message := reply.raised.message[:MAX_TEXT]:
-            log_id = secrets.token_hex(4)
-            log.warning("%s failed, id %s: %s", self.label, log_id, message)
-            if self._policy.may_stream(self.subject.user):
-                failure.private = message
+            kept = secrets.token_hex(4)
+            log.warning("%s failed, id %s: %s", self.label, kept, message)
+            if self.grant.may_read_errors():
+                told.failure.private = message
             else:
-                failure.text += f"\nIts message may hold site data, so it stays in the site's log, under id {log_id}."
-        await self.tell(pb.Reply(failure=failure), output)
+                told.withheld = await self._withhold(kept, message, output)
+                told.failure.text += f"\nIts message may hold site data, so it stays at the site, {_kept_as(kept)}"
+        await self._record_end("failed", told.failure.text)
+        await self.tell(told, output)
+
+    async def pass_death(self, cause: str, output: str) -> None:
+        told = pb.Reply(died=cause)
+        if output and not self.grant.may_read_errors():
+            told.withheld = await self._withhold(secrets.token_hex(4), f"The worker ended with {cause}.", output)
+            told.died += f" (its output stays at the site, {_kept_as(told.withheld)})"
+        await self._record_end("worker died", told.died)
+        await self.tell(told, output)
 
     def check_answer(self, job: Job, task: pb.Task, answer: pb.Answer) -> None:
         """Refuses more, or other, than the task asks for."""
         try:
             check_metrics(answer.metrics)
             check_examples(task.operation, answer.examples)
-            _check_sizes(job, task, list(answer.sizes))
+            allowance.check_sizes(job, task, list(answer.sizes))
         except InvalidArgument as error:
             raise Refusal(str(error)) from None
         if answer.metrics and task.operation not in ("train", "validate"):
             raise Refusal(f"It returned metrics from {task.operation}; expected none.")
 
     async def pass_answer(
-        self, job: Job, task: pb.Task, answer: pb.Answer, content: AsyncIterator[Buffer], output: str
+        self, job: Job, task: pb.Task, answer: pb.Answer, content: AsyncIterator[Buffer], output: str, **facts: Any
     ) -> None:
-        """Checks the grant and the sizes, writes the audit entry, and only then sends."""
-        self.require_approval()
+        """Checks the grant and the sizes, writes the audit entry with these `facts`, and only then sends."""
+        permit = self.require_permit()
         self.check_answer(job, task, answer)
-        facts = {"round": task.round, "phase": task.operation, "bytes": sum(answer.sizes)}
-        await self.record("sent", **facts, metrics=len(answer.metrics) + bool(answer.examples))
+        if task.operation == "rank":
+            self._metric_bytes += sum(answer.sizes)
+        else:
+            self._metric_bytes = sum(metric.ByteSize() for metric in answer.metrics)
+        if permit.is_bounded and self._metric_bytes > self._most_metric_bytes:
+            raise Refusal(
+                f"Its metrics take more than the {self._most_metric_bytes:,} bytes that review showed. Return fewer. "
+                "An AUC or a Confusion gets more room where the source names it."
+            )
+        sent = {"round": task.round, "phase": task.operation, "bytes": sum(answer.sizes)}
+        await self.record("sent", **sent, metrics=len(answer.metrics) + bool(answer.examples), **facts)
         await self._send(self._with_output(pb.Reply(answer=answer), output), content)
 
     async def record(self, event: str, **facts: Any) -> None:
-        about = {"user": self.subject.user, "experiment": self.subject.experiment, "digest": self.subject.digest}
-        await self.write(lambda: self._audit.record(event, **about, **facts))
+        await self.write(lambda: self._audit.record(event, **self._about, **facts))
+
+    async def _record_end(self, event: str, text: str) -> None:
+        await self._try_to_write(lambda: self._audit.record(event, **self._about, told=text))
+
+    async def _withhold(self, kept: str, message: str, output: str) -> str:
+        text = f"{message}\n\nBefore that, it printed:\n{output}" if output else message
+        now, about = datetime.now(UTC).isoformat(timespec="milliseconds"), self._about
+        message_kept = Message(kept, now, self._experiment, about["experiment"], about["user"], text)
+        await self._try_to_write(lambda: self._withheld.add(message_kept))
+        return kept
+
+    async def _try_to_write(self, write: Callable[[], None]) -> None:
+        """A failure is reported even where the disk is its cause."""
+        try:
+            await asyncio.to_thread(write)
+        except OSError as error:
+            log.error("The failure of %s could not be recorded: %s", self.label, error)
 
     async def write(self, write: Callable[[], T]) -> T:
         """Runs a write on a thread. While the disk is full, tells the director so and tries again."""
@@ -144,7 +195,7 @@ class Gate:
         return result
 
     def _with_output(self, reply: pb.Reply, output: str) -> pb.Reply:
-        if output and self._policy.may_stream(self.subject.user):
+        if output and self.grant.may_read_errors():
             reply.output = output
         return reply
 
@@ -158,35 +209,17 @@ class Gate:
                 await self._call.write(bytes(piece))
             self._is_sending = False
 
-    def _public_text(self, error: Exception) -> str:
-        cause = error.__cause__ if isinstance(error, Refusal) else error
-        if cause is None:
-            log.warning("%s: %s", self.label, error)
-            return str(error)
-        log_id = secrets.token_hex(4)
-        foreseen = isinstance(cause, Damaged | NotFound | OSError)
-        log.error("%s failed, id %s: %s", self.label, log_id, cause, exc_info=None if foreseen else cause)
-        if isinstance(error, Refusal):
-            text = str(error)
-        elif isinstance(error, Damaged):
-            text = "A file in the site's home is damaged."
-        else:
-            text = f"The envoy met an unexpected {type(error).__name__}."
-        return f"{text} The site's log has more, under id {log_id}."
+
+def _public_text(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    if isinstance(error, Damaged):
+        return "A file in the site's home is damaged."
+    return f"The envoy met an unexpected {type(error).__name__}."
 
 
-def _check_sizes(job: Job, task: pb.Task, sizes: list[int]) -> None:
-    if task.operation in ("run", "call"):
-        if len(sizes) != 1 or sizes[0] > MAX_RESULT_BYTES:
-            raise InvalidArgument(f"It returned {sum(sizes):,} bytes; expected at most {MAX_RESULT_BYTES:,}.")
-        return
-    expected = []
-    if task.operation == "rank":
-        expected = [2 * size for size in task.sizes[1:]]
-    elif task.operation == "train":
-        expected = [job.form.layout.size, job.form.controls.size] if job.controls else [job.form.layout.size]
-    if sizes != expected:
-        raise InvalidArgument(f"It returned {sum(sizes):,} bytes in {len(sizes)} part(s); expected {sum(expected):,}.")
+def _kept_as(kept: str) -> str:
+    return f"under id {kept}. Its operator can pass it on with: legation envoy errors {kept} --release"
 
 
 def _described(job: Job, raised: pb.WorkerReply.Raised) -> str:

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import aclosing, closing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing, contextmanager
 
 import numpy as np
 
-from legation_envoy.policy.keys import Keys
+from legation_envoy.policy.admission import Admission
 from legation_envoy.serving.collection import Collection, Collections
 from legation_envoy.serving.gathering import EncodedRows, Request
 from legation_protos.v1 import data_pb2 as pb
@@ -23,6 +23,17 @@ from legation_shared.wire.surveys import survey_to_message
 
 MAX_STREAMS = 256  # for each user
 _AUDIT_SECONDS = 5
+
+
+@contextmanager
+def _needing_the_disk() -> Iterator[None]:
+    """While it is full, a stream waits as for a site that is away."""
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise Unavailable("The site's disk is full, so it cannot record what would leave.") from None
+        raise
 
 
 class _Ledger:
@@ -42,15 +53,8 @@ class _Ledger:
             meters["streamed_samples_total"] += part.length
             meters["streamed_bytes_total"] += size
             if part.dataset not in self._recorded or time.monotonic() >= self._due:
-                self._record()
-
-    def _record(self) -> None:
-        try:
-            self.close()
-        except OSError as error:
-            if is_disk_full(error):  # the stream waits, as for a site that is away
-                raise Unavailable("The site's disk is full, so it cannot record what would leave.") from None
-            raise
+                with _needing_the_disk():
+                    self.close()
 
     def close(self) -> None:
         self._due = time.monotonic() + _AUDIT_SECONDS
@@ -61,8 +65,8 @@ class _Ledger:
 
 
 class DataService:
-    def __init__(self, collections: Collections, keys: Keys, audit: Audit) -> None:
-        self._collections, self._keys, self._audit = collections, keys, audit
+    def __init__(self, collections: Collections, admission: Admission, audit: Audit) -> None:
+        self._collections, self._admission, self._audit = collections, admission, audit
         self._quota = Quota("streams", MAX_STREAMS)
 
     def _open(self, name: str, caller: Caller) -> Collection:
@@ -70,8 +74,10 @@ class DataService:
         collection = self._collections.named(name)
 
         def check() -> None:
-            self._keys.require_director(collection.config.director_grace_seconds)
+            self._admission.require_director(collection.config.director_grace_seconds)
             collection.access.require_stream(caller.who.name)
+            with _needing_the_disk():
+                self._admission.pin(caller, collection.config.notify)
 
         current_call.get().require(check)
         return self._collections.loaded(name)

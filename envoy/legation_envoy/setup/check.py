@@ -49,6 +49,7 @@ async def _check_config(path: Path, config: ShardConfig) -> None:
                 print(printable(vocabulary.line(key)))
         print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
         print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
+        print(f"sees errors:  {', '.join(config.access.errors) or 'only those who may stream'}")
         _show_sandbox(path, config, catalogue.data_paths)
         if not catalogue.surveys:
             raise LegationError("No dataset could be opened. List the names that work in dataset_types.")

@@ -11,6 +11,7 @@ workers: 0                 # loader processes, for a costly __getitem__
 access:                    # user names, or "*" for every enrolled user
   stream: []               # may pull raw samples off this site
   run: []                  # may run code here without review
+  errors: []               # may read tasks' messages and output
 """
 
 _CONFIG = """\

@@ -12,7 +12,7 @@ class Opening(_message.Message):
     def __init__(self, experiment: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection")
+    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection", "purpose", "further_datasets")
     class Source(_message.Message):
         __slots__ = ("path", "text")
         PATH_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,8 @@ class Job(_message.Message):
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
     CONTROLS_FIELD_NUMBER: _ClassVar[int]
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    FURTHER_DATASETS_FIELD_NUMBER: _ClassVar[int]
     user: str
     name: str
     sources: _containers.RepeatedCompositeFieldContainer[Job.Source]
@@ -70,7 +72,35 @@ class Job(_message.Message):
     packages: _containers.RepeatedScalarFieldContainer[str]
     controls: bool
     collection: str
-    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ...) -> None: ...
+    purpose: str
+    further_datasets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ..., purpose: _Optional[str] = ..., further_datasets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Terms(_message.Message):
+    __slots__ = ("experiment", "job", "rounds", "sites", "call", "params")
+    EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    experiment: str
+    job: str
+    rounds: int
+    sites: _containers.RepeatedScalarFieldContainer[str]
+    call: int
+    params: bytes
+    def __init__(self, experiment: _Optional[str] = ..., job: _Optional[str] = ..., rounds: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., call: _Optional[int] = ..., params: _Optional[bytes] = ...) -> None: ...
+
+class Signed(_message.Message):
+    __slots__ = ("content", "public_key", "signature")
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    content: bytes
+    public_key: str
+    signature: bytes
+    def __init__(self, content: _Optional[bytes] = ..., public_key: _Optional[str] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("tensors", "torch", "metadata", "ties")
@@ -105,19 +135,38 @@ class Form(_message.Message):
     def __init__(self, tensors: _Optional[_Iterable[_Union[Form.Tensor, _Mapping]]] = ..., torch: bool = ..., metadata: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Form.Tie, _Mapping]]] = ...) -> None: ...
 
 class Proposal(_message.Message):
-    __slots__ = ("job", "whole_digest", "revocations", "operations")
+    __slots__ = ("job", "whole_digest", "revocations", "operations", "model", "rounds", "sites", "signatures")
+    class Model(_message.Message):
+        __slots__ = ("layout", "form", "tensors", "update_bytes")
+        LAYOUT_FIELD_NUMBER: _ClassVar[int]
+        FORM_FIELD_NUMBER: _ClassVar[int]
+        TENSORS_FIELD_NUMBER: _ClassVar[int]
+        UPDATE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        layout: str
+        form: str
+        tensors: int
+        update_bytes: int
+        def __init__(self, layout: _Optional[str] = ..., form: _Optional[str] = ..., tensors: _Optional[int] = ..., update_bytes: _Optional[int] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     WHOLE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
     job: Job
     whole_digest: str
     revocations: int
     operations: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., whole_digest: _Optional[str] = ..., revocations: _Optional[int] = ..., operations: _Optional[_Iterable[str]] = ...) -> None: ...
+    model: Proposal.Model
+    rounds: int
+    sites: _containers.RepeatedScalarFieldContainer[str]
+    signatures: _containers.RepeatedCompositeFieldContainer[Signed]
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., whole_digest: _Optional[str] = ..., revocations: _Optional[int] = ..., operations: _Optional[_Iterable[str]] = ..., model: _Optional[_Union[Proposal.Model, _Mapping]] = ..., rounds: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., signatures: _Optional[_Iterable[_Union[Signed, _Mapping]]] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("operation", "round", "rounds", "sizes", "reuse", "state", "keep", "cohort")
+    __slots__ = ("operation", "round", "rounds", "sizes", "reuse", "state", "keep", "cohort", "signed")
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +175,7 @@ class Task(_message.Message):
     STATE_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     COHORT_FIELD_NUMBER: _ClassVar[int]
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
     operation: str
     round: int
     rounds: int
@@ -134,7 +184,8 @@ class Task(_message.Message):
     state: str
     keep: _containers.RepeatedScalarFieldContainer[str]
     cohort: str
-    def __init__(self, operation: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., reuse: bool = ..., state: _Optional[str] = ..., keep: _Optional[_Iterable[str]] = ..., cohort: _Optional[str] = ...) -> None: ...
+    signed: Signed
+    def __init__(self, operation: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., reuse: bool = ..., state: _Optional[str] = ..., keep: _Optional[_Iterable[str]] = ..., cohort: _Optional[str] = ..., signed: _Optional[_Union[Signed, _Mapping]] = ...) -> None: ...
 
 class Metric(_message.Message):
     __slots__ = ("name", "value", "kind", "statistics")
@@ -171,7 +222,7 @@ class Failure(_message.Message):
     def __init__(self, text: _Optional[str] = ..., private: _Optional[str] = ..., final: bool = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("awaiting", "stalled", "progress", "approved", "ready", "answer", "failure", "died", "output")
+    __slots__ = ("awaiting", "stalled", "progress", "approved", "ready", "answer", "failure", "died", "output", "withheld")
     AWAITING_FIELD_NUMBER: _ClassVar[int]
     STALLED_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
@@ -181,6 +232,7 @@ class Reply(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     DIED_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    WITHHELD_FIELD_NUMBER: _ClassVar[int]
     awaiting: str
     stalled: str
     progress: str
@@ -190,7 +242,8 @@ class Reply(_message.Message):
     failure: Failure
     died: str
     output: str
-    def __init__(self, awaiting: _Optional[str] = ..., stalled: _Optional[str] = ..., progress: _Optional[str] = ..., approved: bool = ..., ready: _Optional[str] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., died: _Optional[str] = ..., output: _Optional[str] = ...) -> None: ...
+    withheld: str
+    def __init__(self, awaiting: _Optional[str] = ..., stalled: _Optional[str] = ..., progress: _Optional[str] = ..., approved: bool = ..., ready: _Optional[str] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., died: _Optional[str] = ..., output: _Optional[str] = ..., withheld: _Optional[str] = ...) -> None: ...
 
 class WorkerStart(_message.Message):
     __slots__ = ("job", "site", "device", "caps")

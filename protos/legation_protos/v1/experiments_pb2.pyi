@@ -52,14 +52,16 @@ class Plan(_message.Message):
     def __init__(self, sites: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., rounds: _Optional[int] = ..., strategy: _Optional[str] = ..., strategy_settings: _Optional[_Mapping[str, float]] = ..., fraction: _Optional[float] = ..., min_sites: _Optional[int] = ..., round_timeout: _Optional[float] = ..., best: _Optional[_Iterable[str]] = ..., keep_rounds: _Optional[int] = ..., patience: _Optional[int] = ..., paths: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Submission(_message.Message):
-    __slots__ = ("id", "plan", "job")
+    __slots__ = ("id", "plan", "job", "signed")
     ID_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
     id: str
     plan: Plan
     job: _exchange_pb2.Job
-    def __init__(self, id: _Optional[str] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ...) -> None: ...
+    signed: _exchange_pb2.Signed
+    def __init__(self, id: _Optional[str] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., signed: _Optional[_Union[_exchange_pb2.Signed, _Mapping]] = ...) -> None: ...
 
 class ExperimentRequest(_message.Message):
     __slots__ = ("experiment", "wait_seconds", "round")
@@ -77,17 +79,44 @@ class ExperimentIds(_message.Message):
     ids: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class FateList(_message.Message):
+    __slots__ = ("deleted", "outcomes")
+    class OutcomesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    DELETED_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    deleted: _containers.RepeatedScalarFieldContainer[str]
+    outcomes: _containers.ScalarMap[str, str]
+    def __init__(self, deleted: _Optional[_Iterable[str]] = ..., outcomes: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ReleaseRequest(_message.Message):
+    __slots__ = ("experiment", "id", "text")
+    EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    experiment: str
+    id: str
+    text: str
+    def __init__(self, experiment: _Optional[str] = ..., id: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
 class ResumeRequest(_message.Message):
-    __slots__ = ("experiment", "rounds", "sites", "id")
+    __slots__ = ("experiment", "rounds", "sites", "id", "signed")
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     SITES_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
     experiment: str
     rounds: int
     sites: _containers.RepeatedScalarFieldContainer[str]
     id: str
-    def __init__(self, experiment: _Optional[str] = ..., rounds: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ...) -> None: ...
+    signed: _exchange_pb2.Signed
+    def __init__(self, experiment: _Optional[str] = ..., rounds: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ..., signed: _Optional[_Union[_exchange_pb2.Signed, _Mapping]] = ...) -> None: ...
 
 class ShareRequest(_message.Message):
     __slots__ = ("experiment", "user", "shared")
@@ -100,14 +129,16 @@ class ShareRequest(_message.Message):
     def __init__(self, experiment: _Optional[str] = ..., user: _Optional[str] = ..., shared: bool = ...) -> None: ...
 
 class CallRequest(_message.Message):
-    __slots__ = ("experiment", "number", "size")
+    __slots__ = ("experiment", "number", "size", "signed")
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
     experiment: str
     number: int
     size: int
-    def __init__(self, experiment: _Optional[str] = ..., number: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+    signed: _exchange_pb2.Signed
+    def __init__(self, experiment: _Optional[str] = ..., number: _Optional[int] = ..., size: _Optional[int] = ..., signed: _Optional[_Union[_exchange_pb2.Signed, _Mapping]] = ...) -> None: ...
 
 class FilePart(_message.Message):
     __slots__ = ("sha256", "size", "offset")
@@ -136,7 +167,7 @@ class DownloadRequest(_message.Message):
     def __init__(self, experiment: _Optional[str] = ..., sha256: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class Experiment(_message.Message):
-    __slots__ = ("id", "name", "user", "status", "round", "rounds", "best_round", "seed", "sites", "waiting_for", "error", "metrics", "remarks", "progress", "awaits_call", "shared_with")
+    __slots__ = ("id", "name", "user", "status", "round", "rounds", "best_round", "seed", "sites", "waiting_for", "error", "metrics", "remarks", "progress", "awaits_call", "shared_with", "has_withheld_error")
     class WaitingForEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +205,7 @@ class Experiment(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     AWAITS_CALL_FIELD_NUMBER: _ClassVar[int]
     SHARED_WITH_FIELD_NUMBER: _ClassVar[int]
+    HAS_WITHHELD_ERROR_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     user: str
@@ -190,7 +222,8 @@ class Experiment(_message.Message):
     progress: _containers.ScalarMap[str, str]
     awaits_call: bool
     shared_with: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., status: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., best_round: _Optional[int] = ..., seed: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., waiting_for: _Optional[_Mapping[str, str]] = ..., error: _Optional[str] = ..., metrics: _Optional[_Mapping[str, float]] = ..., remarks: _Optional[_Iterable[str]] = ..., progress: _Optional[_Mapping[str, str]] = ..., awaits_call: bool = ..., shared_with: _Optional[_Iterable[str]] = ...) -> None: ...
+    has_withheld_error: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., status: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., best_round: _Optional[int] = ..., seed: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., waiting_for: _Optional[_Mapping[str, str]] = ..., error: _Optional[str] = ..., metrics: _Optional[_Mapping[str, float]] = ..., remarks: _Optional[_Iterable[str]] = ..., progress: _Optional[_Mapping[str, str]] = ..., awaits_call: bool = ..., shared_with: _Optional[_Iterable[str]] = ..., has_withheld_error: bool = ...) -> None: ...
 
 class FetchRequest(_message.Message):
     __slots__ = ("experiment", "part", "which")

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -26,6 +26,8 @@ MAX_ATTACHED_BYTES = 1 << 40
 MAX_TEXT = 64 << 10
 ID_PATTERN = "[0-9a-f]" * 32  # for glob
 _MAX_NAME = 256
+_MAX_PURPOSE = 1000
+_MAX_DATASETS = 64
 _MAX_PACKAGES = 1000
 _KINDS = ({"run"}, {"call"}, {"train"}, {"validate"}, {"train", "validate"})
 
@@ -72,19 +74,28 @@ class Job:
     controls: bool = False
     """Whether training also sends and returns SCAFFOLD's control variates."""
     collection: str = DEFAULT_COLLECTION
+    purpose: str = ""
+    further_datasets: list[str] = field(default_factory=list)
+    """Those that its code may read beside the operations' own."""
 
     @cached_property
     def form(self) -> Form:
         return Form(self.tensors, self.torch, self.metadata, self.ties)
 
     def digest(self, any_params: bool = False) -> str:
-        """What a site approves."""
+        """Covers the user, the code and what that is given."""
         parts: list[Any] = [sorted(part.items()) for part in (self.files, self.functions, self.datasets)]
         if self.attachments:
             parts.append(self.attachments)
         if self.collection != DEFAULT_COLLECTION:
             parts.append({"collection": self.collection})
+        if self.further_datasets:
+            parts.append({"datasets": self.further_datasets})
         return digest_of([self.user, parts, None if any_params else self.outline or self.params])
+
+    @property
+    def all_datasets(self) -> list[str]:
+        return list(dict.fromkeys([*self.datasets.values(), *self.further_datasets]))
 
     def required_datasets(self, operations: Collection[str]) -> dict[str, str]:
         """By operation, those that a site must have. A call may do without any."""
@@ -93,9 +104,14 @@ class Job:
     def stored(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
+    def chosen(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, so that a field of a later release changes no checksum."""
+        defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(self)}
+        return {name: value for name, value in self.stored().items() if value != defaults[name]}
+
     @staticmethod
-    def from_stored(fields: dict[str, Any]) -> "Job":
-        return parse(Job, fields)
+    def from_stored(stored: dict[str, Any]) -> "Job":
+        return parse(Job, stored)
 
     def to_message(self) -> pb.Job:
         """Without the params, which travel after it."""
@@ -117,6 +133,8 @@ class Job:
             packages=self.packages,
             controls=self.controls,
             collection=self.collection,
+            purpose=self.purpose,
+            further_datasets=self.further_datasets,
         )
 
     @staticmethod
@@ -142,6 +160,8 @@ class Job:
             packages=list(message.packages),
             controls=message.controls,
             collection=message.collection or DEFAULT_COLLECTION,
+            purpose=message.purpose,
+            further_datasets=list(message.further_datasets),
         )
         job.check()
         return job
@@ -159,7 +179,12 @@ class Job:
                 f"The job has the operations {sorted(self.functions)!r:.200}; this release knows train and validate, "
                 "or run, or call."
             )
-        if any(len(name) > _MAX_NAME for name in (*self.functions.values(), *self.datasets.values(), self.origin)):
+        if len(self.purpose) > _MAX_PURPOSE or len(self.further_datasets) > _MAX_DATASETS:
+            raise InvalidArgument(
+                f"purpose has {len(self.purpose):,} characters and datasets {len(self.further_datasets):,} names; "
+                f"the limits are {_MAX_PURPOSE:,} and {_MAX_DATASETS}."
+            )
+        if any(len(name) > _MAX_NAME for name in (*self.functions.values(), *self.all_datasets, self.origin)):
             raise InvalidArgument(f"The name of a function or dataset has over {_MAX_NAME} characters. Shorten it.")
         if len(self.packages) > _MAX_PACKAGES or not all(re.fullmatch(r"\w{1,100}", name) for name in self.packages):
             raise InvalidArgument(f"Expected the plain names of at most {_MAX_PACKAGES:,} packages.")

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
 from legation_protos.v1 import experiments_pb2 as pb
+from legation_protos.v1.exchange_pb2 import Signed
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.parsing import parse
+from legation_shared.experiments.signatures import still_needed
 from legation_shared.experiments.strategies import build_strategy
 from legation_shared.order.permutation import Permutation, derive_seed
 
@@ -33,6 +35,8 @@ class Plan:
     patience: Count | None = None
     paths: dict[str, str] = field(default_factory=dict)
     """Where the submitter's `files` lay."""
+    signatures: list[str] = field(default_factory=list)
+    """The user's signed terms, in hex. The director keeps them for the sites, and they are not among the settings."""
 
     def __post_init__(self) -> None:
         fewest = self.min_sites or self.per_round
@@ -65,9 +69,17 @@ class Plan:
         order = Permutation(len(self.sites), derive_seed(self.seed, "sites"), number)
         return sorted(self.sites[at] for at in order(np.arange(self.per_round)))
 
+    def signed_terms(self) -> list[Signed]:
+        return [Signed.FromString(bytes.fromhex(text)) for text in self.signatures]
+
+    def signed(self, terms: Signed) -> "Plan":
+        kept = still_needed([*self.signed_terms(), terms])
+        return replace(self, signatures=[signed.SerializeToString().hex() for signed in kept])
+
     def to_message(self) -> pb.Plan:
         name, settings = self.strategy
         fields: dict[str, Any] = {**vars(self), "strategy": name, "strategy_settings": settings}
+        del fields["signatures"]
         return pb.Plan(**fields)
 
     @staticmethod

@@ -1,48 +1,69 @@
 """What a site holds of an experiment until its operator has approved it."""
 
 import hashlib
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.job import Job, check_sha256, digest_of
+from legation_shared.experiments.job import Job, check_sha256
 from legation_shared.experiments.tensors import unpack
+from legation_shared.identity.principal import check_name
 
 MAX_REVIEWED_PARAMS = 4 << 20  # bytes; larger params are outlined
 _OUTLINED_CHARACTERS = 1 << 18
+_SUMMARY_CHARACTERS = 4000
 _ARRAY_VALUES = 16  # larger arrays are shown by dtype and shape
+
+
+class Model(NamedTuple):
+    """What stands for a job's form."""
+
+    layout: str
+    """A digest of the tensors' names, dtypes and shapes, and of how much of them a site sends."""
+    form: str
+    """A digest of the whole form."""
+    tensors: int
+    update_bytes: int
+
+    @staticmethod
+    def of(job: Job) -> "Model":
+        size = job.form.layout.size + (job.form.controls.size if job.controls else 0)
+        layout = _json_digest([[entry[:3] for entry in job.tensors], size])
+        return Model(layout, _json_digest([job.tensors, job.metadata, job.ties]), len(job.tensors), size)
 
 
 @dataclass(frozen=True)
 class Proposal:
     job: Job
-    """Without the model's layout, and with an outline in place of large params. Its digest is the one reviewed."""
+    """Without the model's layout, and with an outline in place of large params."""
     whole_digest: str
-    """That of the whole job. The two differ only for large params."""
-    revocations: int
+    """That of the whole job. It differs from that of `job` only for large params."""
+    model: Model
+    revocations: int = 0
     """How many keys had been revoked under the user's name. An approval holds only while that stays the same."""
-    operations: list[str]
+    operations: list[str] = field(default_factory=list)
     """Those of the job that will be asked for."""
+    rounds: int | None = None
+    """None in a request of version 1."""
+    sites: list[str] = field(default_factory=list)
+    signatures: list[pb.Signed] = field(default_factory=list)
 
     @staticmethod
-    def of(job: Job, revocations: int, operations: list[str]) -> "Proposal":
+    def of(job: Job, **others: Any) -> "Proposal":
         shown = replace(job, tensors=[], metadata=None, ties=[], outline="")
         whole_digest = shown.digest()
         if len(job.params) > MAX_REVIEWED_PARAMS:
             shown = replace(shown, params=b"", outline=_outline(job.params))
-        return Proposal(shown, whole_digest, revocations, operations)
+        return Proposal(shown, whole_digest, Model.of(job), **others)
 
     def to_message(self) -> pb.Proposal:
-        return pb.Proposal(
-            job=self.job.to_message(),
-            whole_digest=self.whole_digest,
-            revocations=self.revocations,
-            operations=self.operations,
-        )
+        parts: dict[str, Any] = {"job": self.job.to_message(), "model": pb.Proposal.Model(**self.model._asdict())}
+        return pb.Proposal(**vars(self) | parts)
 
     @staticmethod
     def from_message(message: pb.Proposal, params: bytes) -> "Proposal":
@@ -51,11 +72,21 @@ class Proposal:
             raise InvalidArgument("The proposal holds more than a review needs.")
         if not set(message.operations) <= job.functions.keys():
             raise InvalidArgument("The proposal names an operation that its job lacks.")
-        return Proposal(job, check_sha256(message.whole_digest), message.revocations, list(message.operations))
+        return Proposal(
+            job=job,
+            whole_digest=check_sha256(message.whole_digest),
+            model=Model(*(getattr(message.model, name) for name in Model._fields)),
+            revocations=message.revocations,
+            operations=list(message.operations),
+            rounds=message.rounds if message.HasField("rounds") else None,
+            sites=[check_name("site", site) for site in message.sites],
+            signatures=list(message.signatures),
+        )
 
-    def checksum(self) -> str:
-        """Covers all of it."""
-        return digest_of(vars(self) | {"job": self.job.stored()})
+    def job_checksum(self) -> str:
+        """Covers all that the user chose of the job. Stored signatures hold it, so it must never change."""
+        chosen = replace(self.job, origin="").chosen() | {"params": hashlib.sha256(self.job.params).hexdigest()}
+        return _json_digest([chosen, self.whole_digest, self.model])
 
     def params_text(self) -> str:
         """Plain values in full, since code can act on any part of them. Large arrays by dtype and shape."""
@@ -64,13 +95,26 @@ class Proposal:
         return self.job.outline or "".join(_words(unpack(self.job.params, torch=False)))
 
 
+def params_summary(params: bytes) -> str:
+    """The start of each param, for a log."""
+    return _shares(unpack(params, torch=False, copy_arrays=False), _SUMMARY_CHARACTERS)
+
+
+def _json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 def _outline(params: bytes) -> str:
+    shares = _shares(unpack(params, torch=False, copy_arrays=False), _OUTLINED_CHARACTERS)
+    return f"{len(params):,} bytes with SHA-256 {hashlib.sha256(params).hexdigest()}: {shares}"
+
+
+def _shares(values: dict[str, Any], characters: int) -> str:
     """Each param gets an equal share, so that a long one cannot push the others out of sight."""
-    values = unpack(params, torch=False, copy_arrays=False)
-    share = max(_OUTLINED_CHARACTERS // len(values), 40)
-    entries = [_start_of({name: value}, share) for name, value in list(values.items())[: _OUTLINED_CHARACTERS // share]]
+    share = max(characters // max(len(values), 1), 40)
+    entries = [_start_of({name: value}, share) for name, value in list(values.items())[: characters // share]]
     left_out = f", and {len(values) - len(entries):,} more" if len(entries) < len(values) else ""
-    return f"{len(params):,} bytes with SHA-256 {hashlib.sha256(params).hexdigest()}: {', '.join(entries)}{left_out}"
+    return ", ".join(entries) + left_out
 
 
 def _start_of(value: Any, length: int) -> str:

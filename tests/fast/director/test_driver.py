@@ -119,7 +119,7 @@ def test_waiting_for_approval_is_not_timed(store):
 def test_calls_are_taken_once_and_in_order_until_none_comes(store, monkeypatch):
     async def scenario(driver):
         for number, params in ((2, b"early"), (1, b"first"), (1, b"again")):
-            driver.call(number, MemoryBlob.of(params))
+            driver.call(number, MemoryBlob.of(params), None)
         stage = await asked(driver, 1)
         assert (bytes(stage.ask.common[0].data), driver.awaits_call) == (b"first", False)
         monkeypatch.setattr(driving, "IDLE_SECONDS", 0)

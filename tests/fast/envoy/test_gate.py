@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 from exchanges import job_with
 
-from legation_envoy.policy.approvals import Subject
 from legation_envoy.policy.gate import Gate, Refusal, Withdrawn
+from legation_envoy.policy.grant import Permit
+from legation_envoy.policy.subjects import Subject
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.experiments.proposals import Proposal
@@ -18,12 +19,13 @@ JOB = job_with(tensors=[("w", "float32", (2,), True)], files={"a.py": "def f():\
 
 def through_gate(folder, sent, action, may_run=True):
     async def write(message):
-        assert [entry["event"] for entry in Audit(folder).entries()] == ["sent"] * (b"12345678" in message)
+        assert [entry["event"] for entry in Audit(folder).entries()] == ["sent" if b"12345678" in message else "failed"]
         sent.append(message)
 
-    policy = SimpleNamespace(may_run=lambda user: may_run, may_stream=lambda user: False)
+    permit = Permit("test", is_bounded=True) if may_run else None
+    grant = SimpleNamespace(subject=Subject.of(Proposal.of(JOB)), permit=lambda: permit, may_read_errors=lambda: False)
     gate = Gate("0" * 32, SimpleNamespace(write=write), folder)
-    gate.learn(Subject.of(Proposal.of(JOB, 0, ["train"])), policy)
+    gate.learn(grant, JOB)
     asyncio.run(action(gate))
     return unframed(pb.Reply, Incoming(iter(sent)).frame())
 
@@ -53,8 +55,9 @@ def test_an_answer_is_on_record_before_it_leaves(tmp_path):
         answering(metrics=[pb.Metric(name="m", statistics=[1, 2])]),
         answering(metrics=[pb.Metric(name="m", kind="AUC", statistics=[0.3, 0.1, 0.9])]),
         answering(metrics=[pb.Metric(name="m" * 200)]),
+        answering(metrics=[pb.Metric(name="m", kind="Confusion", statistics=[1] * 10_000)]),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_nothing_leaves_of_an_answer_that_holds_more_than_was_asked_for(tmp_path, action):
     with pytest.raises(Refusal):

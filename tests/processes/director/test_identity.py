@@ -56,7 +56,7 @@ ALLOWED = {
     "Attach": {"site"},
     **dict.fromkeys(["Submit", "Get", "List", "Cancel", "Delete", "Fetch"], USERS),
     **dict.fromkeys(["Resume", "Share", "Call", "Lacking", "Upload"], USERS),
-    **{name: {"site"} for name in ("Work", "Download", "Combined", "Deleted")},
+    **{name: {"site"} for name in ("Work", "Download", "Combined", "Fates", "Release")},
     "Renew": {*USERS, "site"},
     "Check": {*USERS, "site"},
     "Revoke": {"admin"},

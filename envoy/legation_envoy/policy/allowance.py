@@ -1,0 +1,40 @@
+"""How much an experiment may send from a site. The gate enforces it, and review shows it. No I/O."""
+
+import re
+
+from legation_protos.v1 import exchange_pb2 as pb
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.job import MAX_RESULT_BYTES, Job
+from legation_shared.experiments.proposals import Proposal
+
+PLAIN_METRIC_BYTES = 64_000
+POOLED_METRIC_BYTES = 16_000_000
+
+
+def metric_bytes(job: Job) -> int:
+    """For one task, with the counts that follow an AUC. Only code that names the large kinds gets room for them."""
+    is_pooled = any(re.search(r"\b(AUC|Confusion)\b", source) for source in job.files.values())
+    return POOLED_METRIC_BYTES if is_pooled else PLAIN_METRIC_BYTES
+
+
+def check_sizes(job: Job, task: pb.Task, sizes: list[int]) -> None:
+    if task.operation in ("run", "call"):
+        if len(sizes) != 1 or sizes[0] > MAX_RESULT_BYTES:
+            raise InvalidArgument(f"It returned {sum(sizes):,} bytes; expected at most {MAX_RESULT_BYTES:,}.")
+        return
+    expected = []
+    if task.operation == "rank":
+        expected = [2 * size for size in task.sizes[1:]]
+    elif task.operation == "train":
+        expected = [job.form.layout.size, job.form.controls.size] if job.controls else [job.form.layout.size]
+    if sizes != expected:
+        raise InvalidArgument(f"It returned {sum(sizes):,} bytes in {len(sizes)} part(s); expected {sum(expected):,}.")
+
+
+def in_words(proposal: Proposal) -> str:
+    job = proposal.job
+    if job.functions.keys() & {"run", "call"}:
+        return f"whatever the function returns, up to {MAX_RESULT_BYTES:,} bytes in each call"
+    weights = proposal.model.update_bytes if "train" in job.functions else 0
+    metrics = metric_bytes(job) * len(job.functions)
+    return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes"

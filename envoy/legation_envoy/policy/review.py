@@ -1,0 +1,117 @@
+"""What the operator is shown of a request."""
+
+import difflib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+
+from legation_envoy.policy import allowance
+from legation_envoy.policy.approvals import Approvals, holding
+from legation_envoy.policy.decisions import Decision
+from legation_envoy.policy.subjects import Subject
+from legation_envoy.sandbox.confinement import recorded
+from legation_shared.errors import Damaged
+from legation_shared.experiments.job import Job
+from legation_shared.experiments.proposals import Proposal
+
+_DIFFED_LINES = 5000  # a diff takes quadratic time at worst
+
+
+class Review:
+    """As things stand when it is made."""
+
+    def __init__(self, folder: Path) -> None:
+        self.site, self.approvals = folder.name, Approvals(folder)
+        self.decided = self.approvals.decided()
+        self._sandboxes = recorded(folder)["collections"]
+        self._now = datetime.now(UTC)
+
+    def is_waiting(self, subject: Subject) -> bool:
+        is_refused = any(self.approvals.keys.awaits_trust(subject.user, key) for key in subject.keys)
+        return not is_refused and not holding(subject, self.decided.values(), self._now)
+
+    def facts(self, proposal: Proposal) -> Iterator[tuple[str, str]]:
+        """Yields labels with their texts."""
+        job, subject, model = proposal.job, Subject.of(proposal), proposal.model
+        yield "experiment", job.name
+        yield "purpose", job.purpose or "none given"
+        yield "user", job.user
+        yield "key", self._key(subject)
+        yield "digest", subject.digest
+        yield "collection", job.collection
+        yield "datasets", ", ".join(f'"{name}"' for name in job.all_datasets) if subject.keys else "all"
+        for operation, function in job.functions.items():
+            yield operation, f'{function}(), with the dataset "{job.datasets[operation]}" as site.data'
+        yield "rounds", "any number" if subject.rounds is None else f"{subject.rounds:,}"
+        yield "other sites", ", ".join(site for site in proposal.sites if site != self.site) or "none named"
+        if model.tensors:
+            yield "model", f"{model.tensors:,} tensor(s), with the layout {model.layout[:12]}"
+        yield "may leave", allowance.in_words(proposal)
+        yield "params", proposal.params_text()
+        size = sum(file.size for file in job.attachments)
+        yield "files", f"{len(job.attachments):,}, of {size:,} bytes, listed below" if job.attachments else "none"
+        yield "sandbox", self._sandboxes.get(job.collection, "not known until the envoy has started")
+        for earlier in self.decided.values():
+            if (
+                earlier.approved
+                and earlier.is_for_the_code_of(subject)
+                and (gaps := earlier.shortfalls(subject, self._now))
+            ):
+                yield "earlier", f'This code was approved as "{earlier.experiment}", but {" and ".join(gaps)}.'
+
+    def _key(self, subject: Subject) -> str:
+        if not subject.keys:
+            return "none, as it was submitted with 0.1.0"
+        if self.approvals.keys.is_pinned(subject.user, subject.keys[0]):
+            return f"{subject.keys[0]} (pinned)"
+        return f"{subject.keys[0]} (NOT PINNED: approving pins it. Ask the user what `legation whoami` prints.)"
+
+    def last_approved(self, job: Job) -> tuple[Decision, Job] | None:
+        """That user's latest approval that is on record with its source. One that was taken back is no baseline."""
+        approvals = [decision for decision in self.decided.values() if decision.approved and decision.user == job.user]
+        for decision in sorted(approvals, key=lambda decision: decision.time, reverse=True):
+            try:
+                if kept := self.approvals.sources.get(decision.digest):
+                    return decision, kept.job
+            except Damaged:
+                break
+        return None
+
+    def source(self, job: Job, whole: bool) -> list[str]:
+        """The lines of the source or, unless `whole`, of how it differs from the last that was approved."""
+        if whole or not (last := self.last_approved(job)):
+            return _listing(job)
+        decision, before = last
+        if max(sum(text.count("\n") for text in each.files.values()) for each in (job, before)) > _DIFFED_LINES:
+            return _listing(job)
+        known = f'that of "{decision.experiment}", which {decision.by} approved on {decision.time[:10]}'
+        if before.files == job.files:
+            return ["", f"The source is {known}."]
+        return ["", f"The source differs from {known}:", *_diff(before.files, job.files)]
+
+
+def attachments(job: Job) -> list[str]:
+    if not job.attachments:
+        return []
+    lines = ["", "These come once you approve. Code that loads a pickle or a script among them runs what it holds."]
+    return lines + [f"{file.sha256} {file.size:>15,} {PurePosixPath(file.name, file.path)}" for file in job.attachments]
+
+
+def _lines(text: str) -> list[str]:
+    return text.rstrip("\n").split("\n") if text else []
+
+
+def _listing(job: Job) -> list[str]:
+    """The margin keeps code from passing for the lines around it."""
+    lines = []
+    for path, text in job.files.items():
+        lines += ["", path, *(f"{number:4} | {line}" for number, line in enumerate(_lines(text), 1))]
+    return lines
+
+
+def _diff(before: dict[str, str], after: dict[str, str]) -> Iterator[str]:
+    for path in after | before:
+        old, new = _lines(before.get(path, "")), _lines(after.get(path, ""))
+        yield from difflib.unified_diff(old, new, f"approved/{path}", path, n=5, lineterm="")
+        if (path in before) != (path in after) and old == new:  # an empty module still takes the place of a package
+            yield f"{'+++' if path in after else '---'} {path}, which is empty"

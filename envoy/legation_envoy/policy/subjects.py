@@ -1,0 +1,68 @@
+"""What a decision is about, taken from a proposal whose signatures have been checked."""
+
+from dataclasses import dataclass
+
+from legation_protos.v1.exchange_pb2 import Terms
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.job import digest_of
+from legation_shared.experiments.proposals import Proposal
+from legation_shared.experiments.signatures import verified
+
+
+@dataclass(frozen=True)
+class Subject:
+    user: str
+    experiment: str
+    digest: str
+    """What the operator names. It covers all that an approval is held to, so nothing can be swapped during review."""
+    code: tuple[str, ...]
+    """The job's digests: as shown, and with large params whole."""
+    source_digest: str
+    """The same for any params."""
+    revocations: int
+    keys: tuple[str, ...] = ()
+    """Those that signed, the job's first. A job of 0.1.0 has none."""
+    purpose: str | None = None
+    layout: str | None = None
+    rounds: int | None = None
+    """None for any number of calls. These three are also None where an old record does not have them."""
+
+    @staticmethod
+    def of(proposal: Proposal) -> "Subject":
+        job, (terms, keys) = proposal.job, _signed_terms(proposal)
+        code = job.digest(), proposal.whole_digest
+        rounds = None if "call" in job.functions else proposal.rounds
+        bounds = job.purpose, proposal.model.layout or None, rounds
+        keys = keys if terms.job else ()
+        digest = digest_of([code[0], keys[0], *bounds]) if keys else code[0]
+        return Subject(
+            job.user, job.name, digest, code, job.digest(any_params=True), proposal.revocations, keys, *bounds
+        )
+
+
+def _signed_terms(proposal: Proposal) -> tuple[Terms, tuple[str, ...]]:
+    """The terms as they stand after every signature, and the keys that signed."""
+    terms = Terms()
+    keys: list[str] = []
+    for signed in proposal.signatures:
+        later, key = verified(Terms, signed)
+        if later.call or (keys and (later.job or later.experiment != terms.experiment)):
+            raise InvalidArgument("Its signatures do not belong together.")
+        if later.sites:
+            terms.ClearField("sites")
+        terms.MergeFrom(later)
+        keys.append(key)
+    return terms, tuple(dict.fromkeys(keys))
+
+
+def check_signed(proposal: Proposal, experiment: str, site: str) -> None:
+    """Refuses a proposal that says anything else than its user signed."""
+    terms, _ = _signed_terms(proposal)
+    differs = {
+        "id": terms.experiment != experiment,
+        "job": terms.job != proposal.job_checksum(),
+        "rounds": terms.rounds != proposal.rounds,
+        "sites": list(terms.sites) != proposal.sites or site not in terms.sites,
+    }
+    if parts := [part for part in differs if differs[part]]:
+        raise InvalidArgument(f"What came is not what the user signed: it differs in its {' and '.join(parts)}.")
