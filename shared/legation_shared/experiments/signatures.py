@@ -38,7 +38,7 @@ def _in_context(kind: type[Message], content: bytes) -> bytes:
 def still_needed(signatures: Sequence[Signed]) -> list[Signed]:
     """Those whose terms later ones do not wholly replace."""
     kept: list[Signed] = []
-    replaced: set[str] = set()
+    replaced = {"experiment"}
     for signed in reversed(signatures):
         names = {field.name for field, _ in Terms.FromString(signed.content).ListFields()}
         if names - replaced:

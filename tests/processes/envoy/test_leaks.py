@@ -169,6 +169,7 @@ def test_an_approval_for_any_params_ends(cluster, ending):
         cluster.run("revoke", "alice")
         shutil.rmtree(cluster.folder / "alice")
         alice = cluster.user("alice")
+        cluster.run("envoy", "trust", *cluster.run("whoami", home="alice").split()[1:])
     else:
         cluster.run("envoy", ending, digest)
     assert awaited(submit(alice, 3))
@@ -196,8 +197,10 @@ def test_a_job_that_is_not_the_one_proposed_does_not_run(cluster):
     cheating = (
         "from dataclasses import replace\n"
         "from legation_director.experiments.driver import Driver\n"
-        "from legation_shared.experiments.proposals import Proposal\n"
-        "Driver.proposal = property(lambda self: Proposal.of(replace(self.job, files={'harmless.py': ''}), 0, []))\n"
+        "def start(self, *arguments, start=Driver.__init__):\n"
+        "    start(self, *arguments)\n"
+        "    self.proposal, self.job = self.proposal, replace(self.job, files={'harmful.py': ''})\n"
+        "Driver.__init__ = start\n"
     )
     (cluster.folder / "sitecustomize.py").write_text(cheating)
     cluster.director(PYTHONPATH=str(cluster.folder))
