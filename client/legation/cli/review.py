@@ -47,7 +47,7 @@ def _show(review: "Review", proposal: "Proposal", digest: str, full: bool, same_
     if same_as:
         lines += ["", f'The source and files are those of "{same_as}" above. --any-params can approve a whole sweep.']
     else:
-        lines += [*review.source(job, whole=full or digest in review.decided), *attachments(job)]
+        lines += [*review.source(job, whole=full or digest in review.approvals.sources.digests()), *attachments(job)]
     shown = lines if full else _shortened(lines)
     say("\n".join(printable(line, keep="\t") for line in shown))
     whole = f"legation envoy review -n {site} --full {digest}"

@@ -42,7 +42,7 @@ class Driver:
 
     def __init__(self, record: Record, job: Job, store: Store, members: Members) -> None:
         self.record, self.job = record, job
-        self._store, self._members, self._plan = store, members, record.plan
+        self._store, self.members, self._plan = store, members, record.plan
         self._program = program_for(job, record.plan, self._allocate)
         self.stage: Stage | None = None
         self.stages = Changes()
@@ -54,6 +54,9 @@ class Driver:
         self.failed_to_start: set[str] = set()
         """Sites that try again only once an ask waits for them."""
         self.deaths: dict[str, int] = {}
+        self.queued: dict[str, str] = {}
+        """The sites that have no place for it, each with the reason. While there is one, it has no worker anywhere."""
+        self.idle_since = asyncio.get_running_loop().time()
         self.has_ended = False
         self._states = dict(record.progress.states)
         self._news = Changes()
@@ -102,6 +105,14 @@ class Driver:
     def _stop(self, halt: _Halt) -> None:
         self._halt = self._halt or halt
         self.notify()
+
+    def set_queued(self, reasons: dict[str, str]) -> None:
+        has_changed = bool(reasons) != bool(self.queued)
+        self.queued = reasons
+        if has_changed:
+            self.note(f"It is queued at {', '.join(reasons)}, by max_experiments." if reasons else "Its turn has come.")
+            self.stages.announce()
+            self.notify()
 
     def task_for(self, ask: Ask, site: str) -> Task:
         held = self.record.progress.states, self._progress.states, self._states
@@ -172,16 +183,18 @@ class Driver:
         return StoredBlob.create(self.record.folder / name, size, header)
 
     def waiting_for(self) -> dict[str, str]:
-        return self.stage.waiting_for(self.statuses, self._members) if self.stage else {}
+        return self.queued | (self.stage.waiting_for(self.statuses, self.members) if self.stage else {})
 
     def site_progress(self) -> dict[str, str]:
-        return self.stage.progress(self.statuses, self._members) if self.stage else {}
+        if self.queued:
+            return self.waiting_for()
+        return self.stage.progress(self.statuses, self.members) if self.stage else {}
 
     def status(self) -> str:
         is_at_work = bool(self.stage and self.stage.is_task)
         if is_at_work and self._plan.min_sites:
             return "running"
-        if self.stage and self.stage.awaits_approval(self.statuses, self._members):
+        if self.stage and self.stage.awaits_approval(self.statuses, self.members):
             return "awaiting_approval"
         return "running" if self._progress.round or is_at_work else "pending"
 
@@ -242,6 +255,7 @@ class Driver:
         return State(record.progress, weights, slots)
 
     async def _until_called(self) -> None:
+        self.idle_since = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(IDLE_SECONDS):
                 while not self._call and not self._halt:
@@ -293,9 +307,13 @@ class Driver:
         for site in () if stage.is_task else ask.sites:
             self._count_if_ready(stage, site)
         self.stages.announce()
+        was_queued = False
         try:
             while not self._halt:
-                away = stage.absences(self.statuses, self._members) if self._has_enough(tally) else ()
+                if self.queued or was_queued:  # that time does not count
+                    tally.deadline = clock() + (ask.quorum.seconds or math.inf)
+                was_queued = bool(self.queued)
+                away = stage.absences(self.statuses, self.members) if self._has_enough(tally) else ()
                 verdict = tally.verdict(away, now := clock())
                 if isinstance(verdict, Failure):
                     raise _Halt("failed", verdict)

@@ -12,6 +12,7 @@ from legation_director.authority import Authority
 from legation_director.experiments.driver import Driver
 from legation_director.experiments.exchange import Failure
 from legation_director.experiments.progress import Progress
+from legation_director.experiments.queueing import Queue
 from legation_director.experiments.record import FIRST_WEIGHTS, Record
 from legation_director.experiments.resuming import resumed
 from legation_director.experiments.store import Store
@@ -55,6 +56,7 @@ class Manager:
         self.records = {record.id: record for record in store.load()}
         self.drivers: dict[str, Driver] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
+        self.queue = Queue(self.drivers)
         self.uploads = Uploads(store.home)
         self.deletions = 0
         """How many there have been since the start. Sites look for states to delete whenever it changes."""
@@ -71,6 +73,7 @@ class Manager:
 
     def stop(self) -> None:
         """Leaves the experiments to go on at the next start."""
+        self.queue.stop()
         for task in self.tasks.values():
             task.cancel()
 
@@ -78,6 +81,8 @@ class Manager:
         def ended(task: "asyncio.Task[None]") -> None:
             del self.drivers[record.id], self.tasks[record.id]
             driver.release()
+            if not task.cancelled():
+                self.queue.settle()
             self._on_change()
             meters["experiments_running"] = len(self.drivers)
             if not task.cancelled() and task.exception():
@@ -88,6 +93,7 @@ class Manager:
         self.drivers[record.id] = driver = Driver(record, job, self.store, self.registry.members(job.collection))
         if self._is_revoked(record):  # while it was being stored, or just before a restart
             driver.cancel()
+        self.queue.settle()
         self.tasks[record.id] = asyncio.create_task(driver.run())
         self.tasks[record.id].add_done_callback(ended)
         meters["experiments_running"] = len(self.drivers)

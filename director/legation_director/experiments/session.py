@@ -37,6 +37,7 @@ class Session:
     def __init__(self, driver: Driver, site: str, inflow: Inflow, call: OpenCall) -> None:
         self._driver, self._site, self._inflow, self._call = driver, site, inflow, call
         self._stage: Stage | None = None  # while the site is at work on it
+        self._has_place = False
         self._is_ready = False
         self._ended = False
 
@@ -44,7 +45,7 @@ class Session:
         """Also stops the task in hand, at the site."""
         if not self._ended:
             self._ended = True
-            if self._stage and self._stage.tally.awaits(self._site):
+            if self._stage and self._stage.tally.awaits(self._site) and not self._driver.queued:
                 self._note_drop(self._stage)
             self._driver.set_status(self._site, None)
             self._call.end(Unavailable("This task is no longer wanted."))
@@ -68,6 +69,10 @@ class Session:
                 yield message
             if not await self._expect("approved"):
                 return
+            driver.set_status(self._site, SiteStatus("busy"))
+            while driver.queued:
+                await driver.stages.next()
+            self._has_place = True
             for message in outflow(job.to_message(), [job.params]):
                 yield message
             if not await self._until_ready():
@@ -103,16 +108,20 @@ class Session:
         return outflow(task, JoinedBlob(ask.common[1:] if task.reuse else ask.common).chunks())
 
     async def _drop_unwanted_work(self) -> None:
-        while not self._driver.has_ended and (not self._stage or self._stage.tally.awaits(self._site)):
+        while self._is_wanted():
             await self._driver.stages.next()
         self.end()
+
+    def _is_wanted(self) -> bool:
+        if self._driver.has_ended or (self._has_place and self._driver.queued):
+            return False
+        return not self._stage or self._stage.tally.awaits(self._site)
 
     async def _until_ready(self) -> bool:
         """Whether the site has become ready, with the data that it had in round 1."""
         driver, site = self._driver, self._site
         timeout = driver.record.plan.round_timeout
         seconds = timeout and max(timeout, LEAST_START_SECONDS)
-        driver.set_status(site, SiteStatus("busy"))
         try:
             reply = await self._expect("ready", seconds)
         except TimeoutError:

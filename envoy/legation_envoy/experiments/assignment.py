@@ -32,6 +32,7 @@ from legation_shared.wire.flow import Inflow
 log = logging.getLogger("legation")
 
 _MAX_PROPOSAL_BYTES = 32 << 20  # without its params
+_QUEUED_SECONDS = 2
 _NO_SANDBOX = (
     "The site runs no task, as its sandbox cannot start. Its operator must install bubblewrap or allow it to run; "
     "`legation doctor` there says how. Then call exp.resume()."
@@ -54,11 +55,7 @@ class Assignment:
     async def _take_part(self) -> None:
         try:
             job, permit = await self._approved_job()
-            fingerprints = await self._fingerprints(job)
-            await self._record_start(job, permit)
-            await self._gate.write(lambda: self._holdings.begin(self._id, job))
-            with self._resources.deliveries.using(job.attachments):
-                await first_of(self._work(job, fingerprints), self._watch_approval())
+            await first_of(self._work_in_turn(job, permit), self._watch_approval())
         except Withdrawn:
             await self._gate.record("stopped", cause="its approval or its key no longer holds")
             return
@@ -69,6 +66,18 @@ class Assignment:
         if not await self._gate.was_cut_short():
             await self._inflow.discard()  # the director may be sending, and ends the call once it has read the reply
 
+    async def _work_in_turn(self, job: Job, permit: Permit) -> None:
+        if must_wait := self._collection.places.locked():
+            await self._gate.tell(pb.Reply(progress="queued, by the site's max_experiments"))
+        async with self._collection.places:
+            if must_wait:
+                await self._gate.tell(pb.Reply(progress=""))
+            fingerprints = await self._fingerprints(job)
+            await self._record_start(job, permit)
+            await self._gate.write(lambda: self._holdings.begin(self._id, job))
+            with self._resources.deliveries.using(job.attachments):
+                await self._work(job, fingerprints)
+
     async def _approved_job(self) -> tuple[Job, Permit]:
         """Waits for the decision. Until then, only digests are in memory."""
         try:
@@ -78,12 +87,18 @@ class Assignment:
             self._tell_of_new_keys()
             raise Refusal(str(error), final=True) from None
         await self._gate.tell(pb.Reply(approved=True))
-        message = await self._inflow.message(pb.Job, MAX_JOB_BYTES)
+        message = await first_of(self._inflow.message(pb.Job, MAX_JOB_BYTES), self._mention_the_queue())
         params = await self._inflow.read(check_size("params", message.params_size, MAX_PARAMS_BYTES))
         job = Job.from_message(message, params)
         if await asyncio.to_thread(lambda: Proposal.of(job).job_checksum()) != reviewed:
             raise Refusal("The job that came is not the one that was proposed.", final=True)
         return job, self._gate.require_permit()
+
+    async def _mention_the_queue(self) -> None:
+        """The director sends a job as soon as its turn has come."""
+        await asyncio.sleep(_QUEUED_SECONDS)
+        log.info("%s is queued, by max_experiments here or at another of its sites.", self._gate.label)
+        await asyncio.Future()
 
     async def _take_proposal(self) -> str:
         """Puts the proposal up for review, unless it could not run here. Returns the checksum of its job."""

@@ -28,6 +28,8 @@ class Collection:
 
     def __init__(self, path: Path, config: ShardConfig, recipe: Recipe, access: AccessPolicy) -> None:
         self.name, self.path, self.config, self.recipe, self.access = config.collection, path, config, recipe, access
+        self.places = asyncio.Semaphore(config.max_experiments)
+        """The director keeps the queue, since only it sees all sites. This holds it to the site's number."""
         self.is_loaded = False
         self.data_paths: set[Path] = set()
         self.failure: Exception | None = None
@@ -55,7 +57,7 @@ class Collection:
         if not self.is_loaded:
             return CollectionReport(name=self.name, down=True, trouble=self.trouble())
         report = self.catalogue.report()
-        report.name = self.name
+        report.name, report.max_experiments = self.name, self.config.max_experiments
         return report
 
 

@@ -95,7 +95,7 @@ class SiteReport(_message.Message):
     def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., collections: _Optional[_Iterable[_Union[CollectionReport, _Mapping]]] = ...) -> None: ...
 
 class CollectionReport(_message.Message):
-    __slots__ = ("name", "description", "sample_shape", "target_shape", "datasets", "vocabularies", "trouble", "down")
+    __slots__ = ("name", "description", "sample_shape", "target_shape", "datasets", "vocabularies", "trouble", "down", "max_experiments")
     class VocabulariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -111,6 +111,7 @@ class CollectionReport(_message.Message):
     VOCABULARIES_FIELD_NUMBER: _ClassVar[int]
     TROUBLE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
+    MAX_EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     sample_shape: _containers.RepeatedScalarFieldContainer[str]
@@ -119,7 +120,8 @@ class CollectionReport(_message.Message):
     vocabularies: _containers.MessageMap[str, Vocabulary]
     trouble: str
     down: bool
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., trouble: _Optional[str] = ..., down: bool = ...) -> None: ...
+    max_experiments: int
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., trouble: _Optional[str] = ..., down: bool = ..., max_experiments: _Optional[int] = ...) -> None: ...
 
 class Vocabulary(_message.Message):
     __slots__ = ("digest", "line")

@@ -1,0 +1,43 @@
+"""Gives the experiments under way their turns at the sites."""
+
+import asyncio
+from collections.abc import Mapping
+
+from legation_director.experiments.driver import Driver
+from legation_director.experiments.places import Claim, Places
+
+IDLE_SECONDS = 10  # without a call, after which fed.open gives way to an experiment that waits
+_POLL_SECONDS = 0.25
+
+
+class Queue:
+    def __init__(self, drivers: Mapping[str, Driver]) -> None:
+        self._drivers, self._places = drivers, Places()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def settle(self) -> None:
+        """Call it when an experiment or a site comes or goes. While any waits, it calls itself."""
+        self.stop()
+        claims = {key: _claim(driver) for key, driver in self._drivers.items()}
+        shares = self._places.share_out(claims)
+        for key, full in shares.items():
+            rooms = {site: claims[key].places[site, collection] for site, collection in full}
+            reasons = {site: f"queued, as its max_experiments is {room}" for site, room in rooms.items()}
+            self._drivers[key].set_queued(reasons)
+        if any(shares.values()):
+            self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self.settle)
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+def _claim(driver: Driver) -> Claim:
+    members, plan = driver.members, driver.record.plan
+    sites = [site for site in plan.sites if site in members.reports and site not in driver.unfit]
+    rooms = {(site, members.collection): members.reports[site].max_experiments for site in sites}
+    awaiting = {site for site, status in driver.statuses.items() if status.kind == "awaiting"}
+    at_hand = sum(members.is_online(site) and site not in awaiting for site in sites)
+    is_idle = driver.awaits_call and asyncio.get_running_loop().time() - driver.idle_since > IDLE_SECONDS
+    can_go_on = at_hand >= (plan.min_sites or len(plan.sites)) and not is_idle
+    return Claim({place: room for place, room in rooms.items() if room}, can_go_on)
