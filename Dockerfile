@@ -4,6 +4,7 @@ RUN python -m venv /opt/legation \
     && /opt/legation/bin/pip install --no-cache-dir "/source[images,metrics,plot,tables]" jupyterlab
 
 FROM python:3.12-slim
+RUN apt-get update && apt-get install -y --no-install-recommends bubblewrap && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/legation /opt/legation
 # PyTorch would triple the image. For the PyTorch notebook: docker compose build --build-arg TORCH=1
 ARG TORCH=

@@ -9,6 +9,11 @@ x-common: &common
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# Docker's default profiles forbid the namespaces and the /proc that bubblewrap makes for a task's sandbox.
+x-envoy: &envoy
+  <<: *common
+  security_opt: ["no-new-privileges:true", "seccomp=unconfined", "apparmor=unconfined", "systempaths=unconfined"]
+
 x-health: &health
   interval: 10s
   timeout: 15s
@@ -38,7 +43,7 @@ services:
       test: [CMD, legation, doctor, --no-sites]
 
   lima:
-    <<: *common
+    <<: *envoy
     command: legation envoy start -n lima -sc configs/lima.yaml --invite invitations/lima/invitation
     volumes:
       - lima-state:/legation/state
@@ -49,7 +54,7 @@ services:
       test: [CMD, legation, doctor, -n, lima]
 
   oslo:
-    <<: *common
+    <<: *envoy
     command: legation envoy start -n oslo -sc configs/oslo.yaml --invite invitations/oslo/invitation
     volumes:
       - oslo-state:/legation/state
@@ -60,7 +65,7 @@ services:
       test: [CMD, legation, doctor, -n, oslo]
 
   pune:
-    <<: *common
+    <<: *envoy
     command: legation envoy start -n pune -sc configs/pune.yaml --invite invitations/pune/invitation
     volumes:
       - pune-state:/legation/state

@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 import yaml
 from network import Network, can_make_hosts
-from support import ROOT, Service, until
+from support import ROOT, Service, needs_sandbox, until
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
@@ -35,6 +35,7 @@ def test_no_service_shares_its_keys():
     assert {count for name, count in users.items() if name.endswith("-invitation")} == {2}
 
 
+@needs_sandbox
 @pytest.mark.skipif(not can_make_hosts(), reason="making network namespaces is not permitted here")
 def test_the_services_work_together(tmp_path, cluster):
     shutil.copytree(ROOT / "examples", tmp_path / "volumes/notebooks")
