@@ -1,6 +1,7 @@
 """Rounds of no-op training with TLS and checkpoints on, beside Flower without either."""
 
 import itertools
+import sys
 import time
 
 import peer_flower
@@ -27,7 +28,7 @@ STRATEGIES = [
 
 
 def federation(sites):
-    return legation.LocalFederation(array_sites(sites, (4,), "float32", 100))
+    return legation.LocalFederation(array_sites(sites, (4,), "float32", 100), sandbox=sys.platform == "linux")
 
 
 def round_rate(sites, size, tensors, rounds, strategy=None):

@@ -12,6 +12,7 @@ SUITES = {
     "streaming": "Streams from an envoy",
     "experiments": "Experiments",
     "studies": "Studies",
+    "sandbox": "The sandbox",
     "order": "Local streams",
     "readers": "Readers",
     "served": "Readers through an envoy",

@@ -14,7 +14,7 @@ import stage
 import numpy as np
 import psutil
 from network import Network, can_make_hosts
-from support import site, until
+from support import HAS_SANDBOX, site, until
 
 import legation
 
@@ -28,7 +28,9 @@ class Victims:
         cluster.address = "10.77.0.1:50051"
         self.start("hq")
         for number, name in enumerate(SITES):
-            cluster.configure(name, site(start=number * SIZE, size=SIZE, width=64, workers=1))
+            cluster.configure(
+                name, site(start=number * SIZE, size=SIZE, width=64, workers=1) | {"sandbox": HAS_SANDBOX}
+            )
             self.start(name, "--invite", cluster.invite("site", name))
 
     def start(self, name, *arguments):
