@@ -67,6 +67,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     rounds = int(sys.argv[1]) if sys.argv[1:] else 10
     with legation.LocalFederation({path.stem: path for path in Path(__file__).parent.glob("site*.yaml")}) as fed:
-        exp = fed.submit(train, Embedding().state_dict(), rounds, validate=validate, validate_on="query", seed=0)
+        weights = Embedding().state_dict()
+        exp = fed.submit(train, weights, rounds, validate=validate, validate_on="query", datasets=["gallery"], seed=0)
         last = exp.wait().metrics[-1]
         print(f"rank1 {last['rank1']:.3f} mAP {last['mAP']:.3f}")
