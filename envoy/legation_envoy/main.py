@@ -69,7 +69,8 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         # A throwaway home has no lasting key, yet saved stream states and random draws should outlive it.
         key = b"" if options.local_folders else site_key(folder)
         collections = _collections(options, configs, key)
-        confinement, keys = _confinement(home, options, collections), Keys(folder)
+        own_paths = [home.path, *options.configs, *filter(None, [options.invitation])]
+        confinement, keys = Confinement(folder, {c.name: c.sandbox for c in collections.all}, own_paths), Keys(folder)
         _mention_unpinned(keys, collections)
         resources = SiteResources(folder, key, keys, collections, confinement, Deliveries(folder), Notices(name))
         await first_of(collections.serve(), _go_online(home, options, resources))
@@ -78,8 +79,13 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
 def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: bytes) -> Collections:
     is_local, served = bool(options.local_folders), []
     for at, (path, config) in enumerate(configs.items()):
-        recipe = Recipe.of(config, options.local_folders[at] if is_local else path.parent, key)
-        served.append(Collection(path, config, recipe, AccessPolicy(options.name, path, config, owned=is_local)))
+        folder, settings = path.parent, config.sandbox
+        if is_local:
+            folder = options.local_folders[at]
+            settings = (settings or SandboxSettings()) if options.local_sandbox else None
+        sandbox = Sandbox(settings, folder, with_gpu=bool(config.cuda_devices)) if settings else None
+        access = AccessPolicy(options.name, path, config, owned=is_local)
+        served.append(Collection(path, config, Recipe.of(config, folder, key), access, sandbox))
     return Collections(options.name, served, all_or_none=is_local)
 
 
@@ -92,24 +98,12 @@ def _mention_unpinned(keys: Keys, collections: Collections) -> None:
         )
 
 
-def _confinement(home: Home, options: EnvoyOptions, collections: Collections) -> Confinement:
-    sandboxes = {}
-    for collection in collections.all:
-        settings = collection.config.sandbox
-        if options.local_folders:
-            settings = (settings or SandboxSettings()) if options.local_sandbox else None
-        folder, with_gpu = Path(collection.recipe.folder), bool(collection.config.cuda_devices)
-        sandboxes[collection.name] = Sandbox(settings, folder, with_gpu) if settings else None
-    own_paths = [home.path, *options.configs, *filter(None, [options.invitation])]
-    return Confinement(home.site(options.name), sandboxes, own_paths)
-
-
 async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources) -> None:
     collections, keys = resources.collections, resources.keys
     admission = Admission(options.name, keys, resources.notices)
     await resources.confinement.start()
     await collections.until_loaded()
-    for sandbox in filter(None, resources.confinement.sandboxes.values()):
+    for sandbox in filter(None, (collection.sandbox for collection in collections.all)):
         for remark in sandbox.remarks(resources.hidden()):
             log.warning("%s", remark)
     credentials = Credentials(home, await site_identity(home, options.name, options.invitation, options.director))

@@ -18,7 +18,11 @@ PATIENCE = 3  # seconds that a command waits for the director
 
 site_option = click.option("-n", "--name", "--shard-name", "name", help="The site's name, if this home has several.")
 by_option = click.option(
-    "--by", metavar="NAME", default=getpass.getuser, help="Your name, for the record.  [default: this account's]"
+    "--by",
+    metavar="NAME",
+    default="",
+    callback=lambda _, __, name: name.strip() or getpass.getuser(),
+    help="Your name, for the record.  [default: this account's]",
 )
 
 

@@ -30,7 +30,11 @@ def audit(name: str | None, as_json: bool, verify: bool, head: str) -> None:
 
 
 def _verify(log: "Audit", noted: str) -> None:
+    from legation_envoy.policy.keys import Keys
+
     verdict = log.verify(noted)
+    if Keys(log.path.parent).is_unrecorded():
+        verdict.problems.append("Its start is missing: it lacks the entry that was written with keys.json.")
     if verdict.problems:
         raise click.ClickException("\n".join([f"{log.path} is not as it was written.", *verdict.problems[:20]]))
     if not verdict.entries:

@@ -43,7 +43,9 @@ def trust(name: str | None, party: str | None, key: str | None, remove: bool, by
         Keys(site_folder(name)).distrust(party, key, by)
         say(f'That key is no longer trusted for "{party}".')
     else:
-        folder = Home().site(name) if name else site_folder(None)
+        home = Home()
+        expects_sites = home.director.exists() or not (home.path / "sites").exists()
+        folder = home.site(name) if name and expects_sites else site_folder(name)
         if not folder.exists():
             say(f'No envoy named "{name}" has run in this home. The key will hold for it when it does.')
         others = Keys(folder).trust(party, key, by)

@@ -63,6 +63,8 @@ def _show_decided(review: "Review") -> None:
     rows = []
     for decision in sorted(review.decided.values(), key=lambda decision: decision.time):
         verdict, terms = ("approved", decision.bounds()) if decision.approved else ("rejected", decision.reason)
+        if decision.has_expired(review.now):
+            verdict = "expired"
         about = decision.experiment, decision.user
         rows.append((*about, verdict, decision.by, decision.time[:10], terms, decision.note, decision.digest))
     say(Grid(("experiment", "user", "decision", "by", "on", "terms", "note", "digest"), rows).text())

@@ -49,6 +49,8 @@ class Driver:
         self.commits = Changes()
         self.data = dict(record.progress.data)
         self.statuses: dict[str, SiteStatus] = {}
+        self.unapproved: set[str] = set()
+        """Sites whose last word, even on an earlier connection, was that their operator has yet to decide."""
         self.unfit: dict[str, Failure] = {}
         """Sites that can take no part at all."""
         self.failed_to_start: set[str] = set()
@@ -131,6 +133,9 @@ class Driver:
         """Takes what a site says of itself, or None once it is no longer connected."""
         if status:
             self.statuses[site] = status
+            self.unapproved.discard(site)
+            if status.kind == "awaiting":
+                self.unapproved.add(site)
         else:
             self.statuses.pop(site, None)
         if self.stage and not self.stage.is_task:

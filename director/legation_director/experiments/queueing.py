@@ -16,7 +16,7 @@ class Queue:
         self._timer: asyncio.TimerHandle | None = None
 
     def settle(self) -> None:
-        """Call it when an experiment or a site comes or goes. While any waits, it calls itself."""
+        """Call it when an experiment or a site comes or goes. While any is under way, it calls itself."""
         self.stop()
         claims = {key: _claim(driver) for key, driver in self._drivers.items()}
         shares = self._places.share_out(claims)
@@ -24,7 +24,7 @@ class Queue:
             rooms = {site: claims[key].places[site, collection] for site, collection in full}
             reasons = {site: f"queued, as its max_experiments is {room}" for site, room in rooms.items()}
             self._drivers[key].set_queued(reasons)
-        if any(shares.values()):
+        if shares:
             self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self.settle)
 
     def stop(self) -> None:
@@ -34,10 +34,9 @@ class Queue:
 
 def _claim(driver: Driver) -> Claim:
     members, plan = driver.members, driver.record.plan
-    sites = [site for site in plan.sites if site in members.reports and site not in driver.unfit]
-    rooms = {(site, members.collection): members.reports[site].max_experiments for site in sites}
-    awaiting = {site for site, status in driver.statuses.items() if status.kind == "awaiting"}
-    at_hand = sum(members.is_online(site) and site not in awaiting for site in sites)
+    sites = (members.reports.keys() & plan.sites) - driver.unfit.keys() - driver.unapproved
+    rooms = {(site, members.collection): members.reports[site].max_experiments for site in sorted(sites)}
+    at_hand = sum(map(members.is_online, sites))
     is_idle = driver.awaits_call and asyncio.get_running_loop().time() - driver.idle_since > IDLE_SECONDS
     can_go_on = at_hand >= (plan.min_sites or len(plan.sites)) and not is_idle
     return Claim({place: room for place, room in rooms.items() if room}, can_go_on)

@@ -120,7 +120,7 @@ class Assignment:
         except (InvalidArgument, NotFound, SourceError) as error:
             raise Refusal(str(error), final=True) from None
         self._operations, self._sites = proposal.operations, proposal.sites
-        if resources.confinement.sandboxes[self._collection.name] and await resources.confinement.problem():
+        if self._collection.sandbox and await resources.confinement.problem():
             raise Refusal(_NO_SANDBOX, final=True)
         while not self._collection.is_loaded:  # the director knows why from the site's report
             await resources.collections.changes.next()
@@ -160,7 +160,7 @@ class Assignment:
             rounds=subject.rounds,
             sites=self._sites,
             params=await asyncio.to_thread(params_summary, job.params),
-            sandbox=bool(self._resources.confinement.sandboxes[job.collection]),
+            sandbox=bool(self._collection.sandbox),
         )
 
     async def _watch_approval(self) -> None:
@@ -190,7 +190,7 @@ class Assignment:
             if job.attachments:
                 await self._deliver(job, stack.enter_context(resources.deliveries.folder_for_placing()), folder)
             draws = await asyncio.to_thread(self._draws, job, fingerprints)
-            confined = await resources.confined(collection.name)
+            confined = await resources.confined(collection.sandbox) if collection.sandbox else None
             device = stack.enter_context(resources.device_among(collection.config.cuda_devices))
             variables = collection.config.sandbox.env if collection.config.sandbox else {}
             worker = stack.enter_context(closing(Worker(gate.label, folder, variables, confined)))

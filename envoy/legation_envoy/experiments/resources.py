@@ -10,7 +10,7 @@ from pathlib import Path
 from legation_envoy.experiments.deliveries import Deliveries
 from legation_envoy.policy.keys import Keys
 from legation_envoy.policy.notices import Notices
-from legation_envoy.sandbox.bubblewrap import Confined
+from legation_envoy.sandbox.bubblewrap import Confined, Sandbox
 from legation_envoy.sandbox.confinement import Confinement
 from legation_envoy.serving.collection import Collections
 
@@ -31,9 +31,7 @@ class SiteResources:
         """What no task may see. That includes the data of every collection."""
         return self.confinement.hidden | self.collections.data_paths()
 
-    async def confined(self, collection: str) -> Confined | None:
-        if not (sandbox := self.confinement.sandboxes[collection]):
-            return None
+    async def confined(self, sandbox: Sandbox) -> Confined:
         return Confined(sandbox, await asyncio.to_thread(sandbox.view, self.hidden()))
 
     @contextmanager

@@ -5,6 +5,7 @@ import logging
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from legation_shared.data.shapes import Shape
 from legation_shared.data.survey import Structure, Survey, parse_field, without_names
 from legation_shared.data.vocabularies import Vocabulary
 from legation_shared.errors import ConfigError, InvalidArgument, NotFound, choices
+from legation_shared.streams.sites import decode_reply
 from legation_shared.waiting import Changes
 from legation_shared.wire.surveys import survey_to_message
 
@@ -39,8 +41,7 @@ class Catalogue:
 
     async def load(self) -> None:
         self.data_paths.update(map(Path, await self._loaders.call("named_paths")))
-        self._declared, used = await self._loaders.call("traced", "describe")
-        self.data_paths.update(map(Path, used))
+        self._declared = self._result(*await self._loaders.call("traced", "describe"))
         self.complete = bool(self._declared["names"])
         self.vocabularies = {key: Vocabulary(*fields) for key, fields in self._declared["meanings"].items()}
         try:
@@ -53,6 +54,11 @@ class Catalogue:
         await self._loaders.widen(self.fingerprints())
         if self.complete:
             await self._loaders.take_over()
+
+    def _result(self, outcome: list[Any] | bytes, used: list[str]) -> Any:
+        """Takes what a traced call returned. Data is hidden from tasks even if it has failed to load."""
+        self.data_paths.update(map(Path, used))
+        return (decode_reply(outcome) if isinstance(outcome, bytes) else outcome)[0]
 
     async def watch_reads(self) -> None:
         """Reports a read that takes long, to the log and to the director."""
@@ -76,8 +82,7 @@ class Catalogue:
             self._changes.announce()
 
     async def _open(self, names: list[str]) -> None:
-        found, used = await self._loaders.open([*self.surveys, *names])
-        self.data_paths.update(map(Path, used))
+        found = self._result(*await self._loaders.open([*self.surveys, *names]))
         self.surveys = {name: Survey(**fields) for name, fields in found.items()}
 
     def fingerprints(self) -> dict[str, str]:

@@ -2,9 +2,10 @@
 
 import glob
 import os
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -16,7 +17,6 @@ from legation_envoy.sandbox import software
 _READERS_PATHS = ("path", "masks", "index_path")
 _NEVER_DATA = ("/proc/", "/sys/", "/etc/", "/dev/null", "/dev/urandom")
 _MOST_FILES = 100  # in one folder; with more, the folder counts as data
-_VARYING_PARTS = 3  # of a path from sample to sample, as in PATIENT/VISIT/FILE
 
 
 class Trace:
@@ -24,9 +24,8 @@ class Trace:
 
     current: "Trace | None" = None
 
-    def __init__(self, module: str) -> None:
-        """`module` is the descriptor's. What other modules read as they are imported is their own."""
-        self._module = module
+    def __init__(self, template: str) -> None:
+        self._package = re.split("[.:]", template)[0]
         self.opened: set[str] = set()
         self.listed: set[str] = set()
 
@@ -44,18 +43,29 @@ class Trace:
             return
         path = os.path.abspath(os.fsdecode(given))
         if event in ("os.listdir", "os.scandir"):
-            if path not in map(os.path.abspath, sys.path) and self._is_the_descriptors():
+            if path not in map(os.path.abspath, sys.path) and not self._is_for_an_import(path):
                 self.listed.add(path)
-        elif not path.endswith(software.MODULE_SUFFIXES) and self._is_the_descriptors():
+        elif not path.endswith(software.MODULE_SUFFIXES) and not self._is_for_an_import(path):
             self.opened.add(path)
 
-    def _is_the_descriptors(self) -> bool:
+    def _is_for_an_import(self, path: str) -> bool:
+        """Whether Python is looking for a module, or another package than the descriptor's reads its own files."""
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code.co_name != "<module>":
             if frame.f_code.co_filename.startswith("<frozen importlib"):
-                return False
+                return True
             frame = frame.f_back
-        return not frame or frame.f_globals.get("__name__") in ("__main__", self._module)
+        importing = frame.f_globals.get("__name__", "").partition(".")[0] if frame else ""
+        return importing != self._package and f"{path}/".startswith(_folders_of(importing))
+
+    def counts(self) -> Callable[[str], bool]:
+        """Tells the paths that may be data: none among the software, but for the descriptor's own package."""
+        own, others = _folders_of(self._package), (*_NEVER_DATA, *(f"{path}/" for path in software.installed()))
+        return lambda path: path.startswith(own) or not f"{path}/".startswith(others)
+
+
+def _folders_of(package: str) -> tuple[str, ...]:
+    return tuple(f"{folder}/" for folder in getattr(sys.modules.get(package), "__path__", ()))
 
 
 @cache
@@ -78,12 +88,11 @@ def named_paths(folder: str, template: str, params: dict[str, Any]) -> list[str]
 
 def used_paths(folder: str, trace: Trace) -> list[str]:
     """The real paths that the descriptor has used, and those that look like more of the same."""
-    found = set()
-    not_data = (*_NEVER_DATA, *(f"{path}/" for path in software.installed()))
+    found, counts = set(), trace.counts()
     for listed in trace.listed:
-        if not f"{listed}/".startswith(not_data) and not Path(folder).is_relative_to(listed):
+        if counts(listed) and not Path(folder).is_relative_to(listed):
             found |= {listed, *_links_in(listed)}
-    opened = [path for path in trace.opened if os.path.dirname(path) not in found and not path.startswith(not_data)]
+    opened = [path for path in trace.opened if os.path.dirname(path) not in found and counts(path)]
     return _fewest(found | _with_their_like(filter(os.path.isfile, opened)))
 
 
@@ -116,7 +125,7 @@ def _with_their_like(files: Iterable[str]) -> set[str]:
     """Only a few samples have been read. From 1/a.png and 2/b.png, this takes all folders that match */*.png."""
     kinds = defaultdict(list)
     for file in map(Path, files):
-        kinds[file.suffix, len(file.parts), file.parts[: max(2, len(file.parts) - _VARYING_PARTS)]].append(file)
+        kinds[file.suffix, len(file.parts), file.parts[:2]].append(file)
     found: set[str] = set()
     for (suffix, _, _), alike in kinds.items():
         found.update(map(str, alike))

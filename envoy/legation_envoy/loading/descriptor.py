@@ -22,10 +22,10 @@ from legation_shared.data.shapes import parse_shape
 from legation_shared.data.survey import Survey, declared, field_names, survey
 from legation_shared.data.vocabularies import Vocabulary
 from legation_shared.encoding import Buffer, encode
-from legation_shared.errors import ConfigError, DataChanged, InvalidArgument, NotFound, SampleError
+from legation_shared.errors import ConfigError, DataChanged, InvalidArgument, LegationError, NotFound, SampleError
 from legation_shared.order.generators import seed_globals
 from legation_shared.order.indices import Indices
-from legation_shared.streams.sites import encode_part
+from legation_shared.streams.sites import encode_error, encode_part
 from legation_shared.streams.source import Block
 
 # What a loader process sends around each read within a longer call, so that it can be timed.
@@ -63,12 +63,16 @@ class LoadedDescriptor:
         self._readers: dict[str, RowReader] = {}
         self._surveys: dict[str, Survey] = {}
 
-    def traced(self, method: str, *arguments: Any) -> tuple[Any, list[str]]:
-        """The result of another method, and where the data lies, as far as that call shows."""
-        trace = Trace(self.recipe.template.replace(":", ".").rpartition(".")[0])
-        with trace.running():
-            result = getattr(self, method)(*arguments)
-        return result, used_paths(self.recipe.folder, trace)
+    def traced(self, method: str, *arguments: Any) -> tuple[list[Any] | bytes, list[str]]:
+        """Another method's result in a list, or its encoded error, and the data's paths that the call has used."""
+        trace = Trace(self.recipe.template)
+        outcome: list[Any] | bytes
+        try:
+            with trace.running():
+                outcome = [getattr(self, method)(*arguments)]
+        except LegationError as error:
+            outcome = b"".join(encode_error(error, cause=True))
+        return outcome, used_paths(self.recipe.folder, trace)
 
     def named_paths(self) -> list[str]:
         """Where the params say that the data lies. None of the site's code runs for this."""

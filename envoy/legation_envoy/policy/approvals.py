@@ -62,6 +62,7 @@ class Approvals:
                 rounds=subject.rounds if widening.rounds is None else widening.rounds,
                 expires=widening.expires.isoformat() if widening.expires else None,
                 note=note,
+                is_for_calls=proposal is not None and "call" in proposal.job.functions,
             )
             self._store(decision, subject, proposal)
             rejections = [d.digest for d in self.decided().values() if not d.approved and d.is_about(subject)]

@@ -33,6 +33,7 @@ class Decision:
     """None, in any of these four, means no bound."""
     note: str = ""
     time: str = ""
+    is_for_calls: bool = False
 
     def is_about(self, subject: Subject) -> bool:
         """Whether it was made for this very request or, without bounds, for its job."""
@@ -54,7 +55,7 @@ class Decision:
             found.append("it was for another model")
         if self.rounds is not None and (subject.rounds or 0) > self.rounds:
             found.append(f"it was for {self.rounds:,} round(s)")
-        if self.expires and now >= datetime.fromisoformat(self.expires):
+        if self.has_expired(now):
             found.append("it has expired")
         return found
 
@@ -63,11 +64,16 @@ class Decision:
 
     def bounds(self) -> str:
         """An approval's, in words."""
-        rounds = "any number of rounds or calls" if self.rounds is None else f"up to {self.rounds:,} round(s)"
+        count = "any number of" if self.rounds is None else f"up to {self.rounds:,}"
+        until = f"until {datetime.fromisoformat(self.expires).astimezone():%F %R %Z}" if self.expires else "no expiry"
+        if self.is_for_calls:
+            return f"{count} call(s) each time that it is opened, any params, {until}"
         params = "any params" if self.any_params else "these params"
         model = "any model" if self.layout is None else "this model's layout"
-        until = f"until {datetime.fromisoformat(self.expires).astimezone():%F %R %Z}" if self.expires else "no expiry"
-        return f"{rounds}, {params}, {model}, {until}"
+        return f"{count} round(s) each time, {params}, {model}, {until}"
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and now >= datetime.fromisoformat(self.expires)
 
 
 @dataclass(frozen=True)

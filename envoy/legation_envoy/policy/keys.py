@@ -119,6 +119,10 @@ class Keys:
             known.pins = {name: [key for key in keys if key not in new] for name, keys in known.pins.items()}
             known.revocations = dict(revocations)
 
+    def is_unrecorded(self) -> bool:
+        """Whether the audit log has lost the entry that came with this file, as when it is deleted whole."""
+        return self._path.exists() and all(entry["event"] != _BEGUN for entry in self._audit.entries())
+
     def was_here_unsigned(self, proposal: Proposal) -> bool:
         job = proposal.job
         return [job.user, job.name, proposal.whole_digest] in self.known().unsigned

@@ -24,11 +24,11 @@ class Review:
         self.site, self.approvals = folder.name, Approvals(folder)
         self.decided = self.approvals.decided()
         self._sandboxes = recorded(folder)["collections"]
-        self._now = datetime.now(UTC)
+        self.now = datetime.now(UTC)
 
     def is_waiting(self, subject: Subject) -> bool:
         is_refused = any(self.approvals.keys.awaits_trust(subject.user, key) for key in subject.keys)
-        return not is_refused and not holding(subject, self.decided.values(), self._now)
+        return not is_refused and not holding(subject, self.decided.values(), self.now)
 
     def facts(self, proposal: Proposal) -> Iterator[tuple[str, str]]:
         """Yields labels with their texts."""
@@ -55,7 +55,7 @@ class Review:
             if (
                 earlier.approved
                 and earlier.is_for_the_code_of(subject)
-                and (gaps := earlier.shortfalls(subject, self._now))
+                and (gaps := earlier.shortfalls(subject, self.now))
             ):
                 yield "earlier", f'This code was approved as "{earlier.experiment}", but {" and ".join(gaps)}.'
 

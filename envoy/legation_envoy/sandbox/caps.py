@@ -10,6 +10,7 @@ import re
 import resource
 import socket
 from contextlib import suppress
+from functools import partial
 
 from legation_protos.v1.exchange_pb2 import WorkerStart
 
@@ -57,9 +58,11 @@ class Usage:
 
     async def until_over(self, memory_bytes: int, processes: int) -> str:
         """Returns what the sandbox has taken too much of."""
+        measure = partial(asyncio.to_thread, self._excess, memory_bytes, processes)
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            if excess := await asyncio.to_thread(self._excess, memory_bytes, processes):
+            # Twice, since pages count more than once if the processes that share them come or go meanwhile.
+            if await measure() and (excess := await measure()):
                 return excess
 
     def _excess(self, memory_bytes: int, processes: int) -> str:
@@ -69,8 +72,7 @@ class Usage:
         if len(ids) > processes or threads > processes * THREADS_PER_PROCESS:
             return f"more than {processes:,} processes, or their threads, which is the site's sandbox.processes"
         room = (memory_bytes - sum(map(_held_in, self._scratch))) // 1024
-        resident = {process: _total(status, "RssAnon|RssShmem|VmSwap") for process, status in statuses.items()}
-        if sum(resident.values()) > room and sum(self._share(*pair) for pair in resident.items()) > room:
+        if sum(map(_resident, statuses.values())) > room and sum(map(self._share, ids)) > room:
             return (
                 f"more than {memory_bytes / 1e9:.3g} GB of memory, scratch files included, which is the site's "
                 "sandbox.memory_gb"
@@ -86,10 +88,12 @@ class Usage:
                 return max((self._read(f"{process}/task/{thread}/status") for thread in threads), key=len, default="")
         return status
 
-    def _share(self, process: str, resident: int) -> int:
+    def _share(self, process: str) -> int:
         """A process's kilobytes, with pages that it shares with others divided among them. This is slow to read."""
         shares = self._read(f"{process}/smaps_rollup")
-        return _total(shares, "Pss_Anon|Pss_Shmem|SwapPss") if "Pss_Anon" in shares else resident
+        return (
+            _total(shares, "Pss_Anon|Pss_Shmem|SwapPss") if "Pss_Anon" in shares else _resident(self._status(process))
+        )
 
     def _read(self, name: str) -> str:
         """Returns "" for a process that has gone, or that hides that file."""
@@ -104,6 +108,10 @@ class Usage:
 
 def _total(text: str, names: str) -> int:
     return sum(map(int, re.findall(rf"^(?:{names}):\s+(\d+)", text, re.MULTILINE)))
+
+
+def _resident(status: str) -> int:
+    return _total(status, "RssAnon|RssShmem|VmSwap")
 
 
 def _held_in(folder: int) -> int:

@@ -22,11 +22,10 @@ _RETRY_SECONDS = 5
 class Confinement:
     def __init__(self, folder: Path, sandboxes: dict[str, Sandbox | None], own_paths: Iterable[Path]) -> None:
         """`sandboxes` has each collection's. `own_paths` are the envoy's home, configs and invitation."""
-        self._folder, self.sandboxes = folder, sandboxes
+        self._folder, self._sandboxes = folder, sandboxes
         self._problem: str | None = None if any(sandboxes.values()) else ""
         self.hidden = {path.resolve() for path in (*own_paths, Home(DEFAULT_HOME).path, *_log_files())}
         for sandbox in filter(None, sandboxes.values()):
-            sandbox.check()
             self.hidden |= sandbox.concealed()
         self._trying = asyncio.Lock()
 
@@ -43,7 +42,7 @@ class Confinement:
 
     async def start(self) -> None:
         """Tries a sandbox, and records what it finds for the operator's commands."""
-        words = {name: describe(sandbox) for name, sandbox in self.sandboxes.items()}
+        words = {name: describe(sandbox) for name, sandbox in self._sandboxes.items()}
         record = {"collections": words, "problem": await self.problem()}
         if recorded(self._folder) != record:
             write_record(self._folder / "sandbox.json", record)

@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -16,7 +17,8 @@ MODULE_SUFFIXES = tuple(importlib.machinery.all_suffixes())
 
 _OF_A_PREFIX = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "ssl", "targets", "pyvenv.cfg")
 _OF_THE_SYSTEM = (
-    *("/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/fonts", "/nix/store", "/usr/local/cuda"),
+    *("/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/fonts", "/etc/protocols", "/etc/services"),
+    *("/nix/store", "/usr/local/cuda"),
     *("/sys/devices/system/cpu", "/sys/devices/system/node"),  # numerical libraries size their threads by these
 )
 _NAMESPACE_DEPTH = 3
@@ -30,7 +32,7 @@ def _search_path() -> list[Path]:
 
 
 def _holds_only_packages(path: Path) -> bool:
-    return path.is_file() or path.name in ("site-packages", "dist-packages") or any(path.glob("*.dist-info"))
+    return path.is_file() or path.name in ("site-packages", "dist-packages")
 
 
 def installed() -> list[Path]:
@@ -75,15 +77,29 @@ def modules_in(folder: Path, hidden: Collection[Path], depth: int = 0) -> list[P
     entries = list(islice(_entries(folder), _MOST_ENTRIES + 1 if depth else None))
     if depth and len(entries) > _MOST_ENTRIES:
         return []
-    found = []
+    found, put_here = [], _installed_names(entries)
     for entry in entries:
         if entry in hidden:
             continue
-        if entry.name.endswith((*MODULE_SUFFIXES, ".egg-info", "__pycache__")) or _is_package(entry):
+        if (
+            entry.name.endswith((*MODULE_SUFFIXES, ".egg-info", "__pycache__"))
+            or entry.name in put_here
+            or _is_package(entry)
+        ):
             found.append(entry)
         elif depth < _NAMESPACE_DEPTH and entry.name.isidentifier() and not entry.is_symlink():
             found += modules_in(entry, hidden, depth + 1)
     return [folder] if found and found == entries else found
+
+
+def _installed_names(entries: list[Path]) -> set[str]:
+    """Those that `pip install --target` has put among them, such as a package's libraries."""
+    records = (
+        importlib.metadata.PathDistribution(entry).read_text("RECORD")
+        for entry in entries
+        if entry.suffix == ".dist-info"
+    )
+    return {re.split("[/,]", line)[0] for record in records for line in (record or "").splitlines()}
 
 
 def _is_package(path: Path) -> bool:

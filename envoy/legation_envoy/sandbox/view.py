@@ -45,9 +45,9 @@ class View:
         elif path not in hidden:
             self.rebuilt.add(path)
             # Backups and journals hold the same data: site.yaml~, .site.yaml.swp, records.db-wal.
-            names = [other.name for other in hidden if other.parent == path and other.suffix]
+            names = tuple(other.name for other in hidden if other.parent == path and other.suffix)
             for entry in path.iterdir():
-                if any(name in entry.name for name in names):
+                if entry.name.lstrip(".#~$_").startswith(names) or entry.name.startswith(names):
                     continue
                 if entry.is_symlink():
                     self.links[entry] = os.readlink(entry)

@@ -10,6 +10,7 @@ from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.descriptor import Recipe
 from legation_envoy.loading.loaders import LoaderPool
 from legation_envoy.policy.access import AccessPolicy
+from legation_envoy.sandbox.bubblewrap import Sandbox
 from legation_envoy.serving.gathering import Gatherer
 from legation_protos.v1.director_pb2 import CollectionReport
 from legation_shared.errors import NotFound, Unavailable, choices
@@ -26,7 +27,10 @@ class Collection:
     gatherer: Gatherer
     """Both are there once it `is_loaded`."""
 
-    def __init__(self, path: Path, config: ShardConfig, recipe: Recipe, access: AccessPolicy) -> None:
+    def __init__(
+        self, path: Path, config: ShardConfig, recipe: Recipe, access: AccessPolicy, sandbox: Sandbox | None
+    ) -> None:
+        self.sandbox = sandbox
         self.name, self.path, self.config, self.recipe, self.access = config.collection, path, config, recipe, access
         self.places = asyncio.Semaphore(config.max_experiments)
         """The director keeps the queue, since only it sees all sites. This holds it to the site's number."""
@@ -41,6 +45,8 @@ class Collection:
                 self.catalogue = Catalogue(site, loaders, changes)
                 self.data_paths = self.catalogue.data_paths
                 await self.catalogue.load()
+                if self.sandbox:
+                    await asyncio.to_thread(self.sandbox.check)
                 self.gatherer, self.is_loaded = Gatherer(self.catalogue, loaders), True
                 changes.announce()
                 await first_of(self.access.follow_config(), self.catalogue.watch_reads())

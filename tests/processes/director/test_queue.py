@@ -73,3 +73,11 @@ def test_the_envoy_holds_to_its_number_whatever_the_director_sends(cluster):
     assert len(envoy.children()) == 1
     first.cancel()
     until(lambda: second.round)
+
+
+def test_a_site_keeps_no_place_for_what_it_has_not_approved(cluster):
+    cluster.director()
+    cluster.envoy("oslo", ONE | {"access": {"run": "bob"}}), cluster.envoy("lima", ONE)
+    unapproved = endless(cluster.federation(), min_sites=1)
+    until(lambda: unapproved.round)
+    assert cluster.user("bob").run(lambda site: 1, sites="oslo") == {"oslo": 1}

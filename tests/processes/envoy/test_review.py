@@ -74,7 +74,9 @@ def test_an_approval_expires_also_for_what_runs(cluster, fed):
 
 def test_the_calls_of_open_can_be_bounded(cluster, fed):
     with fed.open(lambda site, n: n) as call:
-        cluster.run("envoy", "approve", awaited(call.experiment), "--rounds", 2)
+        assert "2 call(s) each time that it is opened, any params" in cluster.run(
+            "envoy", "approve", awaited(call.experiment), "--rounds", 2
+        )
         assert [call(n=7), call(n=8)] == [{"oslo": 7}, {"oslo": 8}]
         with pytest.raises(legation.ExperimentFailed, match="covers 2 round"):
             call(n=9)
@@ -144,6 +146,8 @@ def test_the_audit_log_has_params_reads_and_outcomes(cluster, fed):
     log = cluster.folder / "hq/sites/oslo/audit.jsonl"
     log.write_text("\n".join(line for line in log.read_text().split("\n") if '"event": "sent"' not in line))
     assert "edited, removed or added" in cluster.run("audit", "-n", "oslo", "--verify", ok=False)
+    log.unlink(), log.with_name("audit.jsonl.witness").unlink()
+    assert "start is missing" in cluster.run("audit", "-n", "oslo", "--verify", ok=False)
 
 
 def test_hidden_messages_are_kept_and_can_be_released(cluster):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import HAS_SANDBOX, Cluster, gone, needs_sandbox, site, until
+from support import HAS_SANDBOX, TESTS, Cluster, gone, needs_sandbox, site, until
 
 import legation
 
@@ -21,7 +21,7 @@ LAZY = """
 import numpy as np
 class Lazy:
     def __len__(self): return 60
-    def __getitem__(self, index): return np.load(f"patients/{index}/scan.npy")
+    def __getitem__(self, index): return np.load(f"patients/{index}/study/series/{index}.npy")
 """
 
 
@@ -117,16 +117,16 @@ def test_it_has_no_capabilities_and_gets_none(small):
 def test_data_stays_hidden_in_exposed_and_importable_folders(cluster):
     folder = cluster.folder
     for number in range(60):
-        (folder / f"patients/{number}").mkdir(parents=True)
-        np.save(folder / f"patients/{number}/scan.npy", np.zeros(2))
-    for name in ("lib/package", "models", "linked", "arrays"):
+        (folder / f"patients/{number}/study/series").mkdir(parents=True)
+        np.save(folder / f"patients/{number}/study/series/{number}.npy", np.zeros(2))
+    for name in ("lib/package", "models", "linked", "arrays", "lib/other-1.dist-info"):
         (folder / name).mkdir(parents=True)
     np.save(folder / "lib/package/rows.npy", np.zeros((3, 2)))
     np.save(folder / "models/more.npy", np.zeros((3, 2)))
     (folder / "arrays/link.npy").symlink_to(folder / "models/more.npy")
     (folder / "models/door").symlink_to(folder / "patients")
     (folder / "lazy.py").write_text(LAZY)
-    texts = ["lib/package/__init__.py", "lib/package/words.txt", "lib/helper.py", "lib/unknown.csv", "models/base.txt"]
+    texts = ["lib/package/__init__.py", "lib/package/words.txt", "lib/helper.py", "lib/unknown.csv", "my-oslo.yaml"]
     for name in (*texts, "models/private.txt", "oslo.yaml~"):
         (folder / name).write_text("")
     arrays = {"template": "legation.readers.Numpy", "params": {"path": ["lib/package/rows.npy", "arrays"]}}
@@ -137,8 +137,8 @@ def test_data_stays_hidden_in_exposed_and_importable_folders(cluster):
     invitation = cluster.invite("site", "oslo")
     envoy = cluster.envoy("oslo", config, "-sc", "second.yaml", "--invite", invitation, PYTHONPATH=str(folder / "lib"))
     assert f"Tasks do not see {folder}/hq/sites" in envoy.log
-    hidden = [f"patients/{number}/scan.npy" for number in range(60)]
-    hidden += ["lib/package/rows.npy", "models/more.npy", "arrays/link.npy", "models/door/1/scan.npy"]
+    hidden = [f"patients/{number}/study/series/{number}.npy" for number in range(60)]
+    hidden += ["lib/package/rows.npy", "models/more.npy", "arrays/link.npy", "models/door/1/study/series/1.npy"]
     hidden += ["oslo.yaml", "oslo.yaml~", "second.yaml", "hq/director/ca.json", "hq/sites/oslo/identity.json"]
     hidden += ["models/private.txt", invitation.name, envoy.log_path.name]
     statements = reading(**{name: folder / name for name in hidden + texts})
@@ -152,6 +152,28 @@ def test_data_stays_hidden_in_exposed_and_importable_folders(cluster):
     cluster.envoy("oslo", config | {"sandbox": True}, "-sc", "second.yaml", PYTHONPATH=str(folder / "lib"))
     statements["import"] = "import helper, package"
     assert attempts(cluster.federation(), statements) == {*texts[:3], "import"}
+
+
+@needs_sandbox
+def test_data_in_a_package_is_hidden_even_if_its_collection_fails(cluster):
+    package = cluster.folder / "lib/hospital"
+    package.mkdir(parents=True)
+    files = {
+        "__init__.py": "",
+        "cohort.py": "ROWS = open(__file__.replace('cohort.py', 'cohort.csv')).read()",
+        "shards.py": "from . import cohort\ndef Notes(): int(open(__file__.replace('shards.py', 'notes.txt')).read())",
+        **dict.fromkeys(["cohort.csv", "notes.txt", "words.json"], "x"),
+    }
+    for name, text in files.items():
+        (package / name).write_text(text)
+    cluster.configure("notes", {"collection": "notes", "template": "hospital.shards.Notes"})
+    cluster.configure("lost", sandboxed({"expose": "unmounted"}) | {"collection": "lost"})
+    cluster.director()
+    others = "-sc", "notes.yaml", "-sc", "lost.yaml"
+    envoy = cluster.envoy("oslo", sandboxed(), *others, PYTHONPATH=f"{package.parent}:{TESTS}")
+    assert '"notes" is not served' in envoy.log and '"lost" is not served: sandbox.expose' in envoy.log
+    statements = reading(**{name: package / name for name in files})
+    assert set(files) - attempts(cluster.federation(), statements) == {"cohort.csv", "notes.txt"}
 
 
 @needs_sandbox
