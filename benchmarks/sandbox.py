@@ -44,12 +44,13 @@ def read_rates(shape, dtype, count, batch):
         inside.open(pull) as confined,
         outside.open(pull) as free,
     ):
-        return medians(40, lambda: confined(batch=batch)["site0"], lambda: free(batch=batch)["site0"])
+        return medians(7, lambda: confined(batch=batch)["site0"], lambda: free(batch=batch)["site0"])
 
 
 def run():
     inside, outside = start_times()
     yield Result("`fed.run` at one site, in the sandbox", "ms", inside, "Without it", outside, at_most=outside + 50)
     for name, *case in READS:
-        inside, outside = read_rates(*case)
+        # Two federations differ by some percent even if they are alike, so several pairs are started.
+        inside, outside = map(statistics.median, zip(*(read_rates(*case) for _ in range(7)), strict=True))
         yield Result(f"Reading {name}, in the sandbox", "samples/s", inside, "Without it", outside, at_least=0.95)

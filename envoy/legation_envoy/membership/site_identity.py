@@ -47,7 +47,7 @@ def _identity(home: Home, who: Principal, invitation_file: Path | None, director
     if held:
         return held
     if not home.home_invitation.exists():
-        if Audit(path.parent).path.exists():
+        if any("experiment" in entry or "dataset" in entry for entry in Audit(path.parent).entries()):
             raise Damaged(f"{path} is missing, though this site has run before. Restore it, or pass a new --invite.")
         raise Unavailable(
             f"No director has started in {home.path}. For a director elsewhere, pass --invite FILE, "

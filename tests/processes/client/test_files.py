@@ -80,7 +80,7 @@ def test_files_come_once_after_approval_and_go_on_after_a_cut(cluster):
     digest = awaited(exp := fed.submit(train, {}, 1, files={"base": path}))
     assert stored.samefile(begun) and sha256 in cluster.run("envoy", "review") and not cached.parent.exists()
     begun = cut(cached, content[:2345678])
-    cluster.run("envoy", "approve", digest)
+    cluster.run("envoy", "approve", digest, "--rounds", 2)
     assert exp.wait().metrics[0]["size"] == len(content) and cached.samefile(begun)
     again = fed.submit(train, {}, 1, files={"base": path}).wait()
     entries = Audit(cluster.folder / "hq/sites/oslo").entries()

@@ -113,7 +113,7 @@ def test_audit_logs_metrics_and_health(cluster):
         return list(map(json.loads, cluster.run("audit", "--json", *arguments).splitlines()))
 
     at_site = entries("-n", "oslo")
-    assert sum(e["samples"] for e in at_site if (e["event"], e["user"]) == ("streamed", "alice")) == 300
+    assert sum(e["samples"] for e in at_site if (e["event"], e.get("user")) == ("streamed", "alice")) == 300
     assert [(e["event"], e.get("approved_by") or e["bytes"]) for e in at_site if "digest" in e] == [
         ("started", "access.run"),
         ("sent", 80),
