@@ -2,6 +2,8 @@
 
 import statistics
 import time
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from harness import Result, milliseconds
 from shards import array_sites
@@ -15,42 +17,44 @@ READS = [
 ]
 
 
-def medians(turns, *measures):
-    results = [[measure() for measure in measures] for _ in range(turns)]
-    return [statistics.median(column) for column in zip(*results, strict=True)]
+def in_turns(measure, sites, pairs, turns):
+    """The medians with the sandbox and without. Which starts first, and which goes first, changes each time."""
+    results = {True: [], False: []}
+    for pair in range(pairs):
+        order = [True, False] if pair % 2 else [False, True]
+        with ExitStack() as stack:
+            feds = {is_on: stack.enter_context(legation.LocalFederation(sites, sandbox=is_on)) for is_on in order}
+            measures = {is_on: stack.enter_context(measure(fed)) for is_on, fed in feds.items()}
+            for _ in range(turns):
+                order.reverse()
+                for is_on in order:
+                    results[is_on].append(measures[is_on]())
+    return statistics.median(results[True]), statistics.median(results[False])
 
 
-def start_times():
-    """Of `fed.run`, which starts a worker."""
-    sites = array_sites(1, (4,), "float32", 100)
-    with legation.LocalFederation(sites, sandbox=True) as inside, legation.LocalFederation(sites) as outside:
-        return medians(
-            40, *(lambda fed=fed: milliseconds(lambda: fed.run(lambda site: 0), 1) for fed in (inside, outside))
-        )
+@contextmanager
+def starting(fed):
+    """`fed.run` starts a worker."""
+    yield lambda: milliseconds(lambda: fed.run(lambda site: 0), repeats=1)
 
 
-def read_rates(shape, dtype, count, batch):
+@contextmanager
+def reading(batch, fed):
     def pull(site, batch):
         start, samples = time.perf_counter(), 0
         for x, _ in site.data.batches(batch, shuffle=True, epochs=10**6):
             samples += len(x)
-            if (seconds := time.perf_counter() - start) > 0.25:
+            if (seconds := time.perf_counter() - start) > 0.15:
                 return samples / seconds
 
-    sites = array_sites(1, shape, dtype, count)
-    with (
-        legation.LocalFederation(sites, sandbox=True) as inside,
-        legation.LocalFederation(sites) as outside,
-        inside.open(pull) as confined,
-        outside.open(pull) as free,
-    ):
-        return medians(7, lambda: confined(batch=batch)["site0"], lambda: free(batch=batch)["site0"])
+    with fed.open(pull) as call:
+        call(batch=batch)
+        yield lambda: call(batch=batch)["site0"]
 
 
 def run():
-    inside, outside = start_times()
+    inside, outside = in_turns(starting, array_sites(1, (4,), "float32", 100), pairs=2, turns=16)
     yield Result("`fed.run` at one site, in the sandbox", "ms", inside, "Without it", outside, at_most=outside + 50)
-    for name, *case in READS:
-        # Two federations differ by some percent even if they are alike, so several pairs are started.
-        inside, outside = map(statistics.median, zip(*(read_rates(*case) for _ in range(7)), strict=True))
+    for name, *data, batch in READS:
+        inside, outside = in_turns(partial(reading, batch), array_sites(1, *data), pairs=6, turns=12)
         yield Result(f"Reading {name}, in the sandbox", "samples/s", inside, "Without it", outside, at_least=0.95)
