@@ -1,6 +1,6 @@
 """Checks and combines updates a slice at a time, so memory depends on neither the model nor the sites."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,26 @@ from legation_shared.experiments.weights import Layout, Segment
 
 _SLICE = 1 << 15  # numbers: a few float64 vectors of this length fit in a core's cache
 
+Update = Blob | Callable[[Segment], Vector]
+"""A site's bytes, or what gives each slice of a mean that has been worked out under masks."""
 
-def _slices(layout: Layout, length: int = _SLICE) -> Iterator[Segment]:
+
+def slices(layout: Layout, length: int = _SLICE) -> Iterator[Segment]:
     for segment in layout.segments:
         step = length * segment.dtype.itemsize
         for start in range(segment.start, segment.stop, step):
             yield segment._replace(start=start, stop=min(start + step, segment.stop))
 
 
-def _read(blob: Blob, part: Segment) -> Vector:
-    return np.frombuffer(blob.read(part.start, part.stop), part.dtype)
+def read(update: Update, part: Segment) -> Vector:
+    return np.frombuffer(update.read(part.start, part.stop), part.dtype) if isinstance(update, Blob) else update(part)
 
 
-def check_values(layout: Layout, update: Blob, current: Blob | None) -> None:
+def check_values(layout: Layout, update: Blob, current: Update | None) -> None:
     """Refuses NaN, and any infinity that is not already in the model, as in an attention mask."""
-    for part in _slices(layout, 8 * _SLICE):
-        if part.is_float and not (fine := np.isfinite(values := _read(update, part))).all():
-            fine |= values == (_read(current, part) if current else values)
+    for part in slices(layout, 8 * _SLICE):
+        if part.is_float and not (fine := np.isfinite(values := read(update, part))).all():
+            fine |= values == (read(current, part) if current else values)
             _refuse_unless(fine, values, layout, part)
 
 
@@ -49,7 +52,7 @@ def slots_size(layout: Layout, strategy: Strategy) -> int:
 def aggregate(
     layout: Layout,
     strategy: Strategy,
-    updates: Sequence[Blob],
+    updates: Sequence[Update],
     counts: Sequence[float],
     before: tuple[Blob, Blob | None],
     after: tuple[Blob, Blob],
@@ -57,8 +60,8 @@ def aggregate(
     """Fills `after`, the model and the strategy's slots, from `before`, whose slots are None in round 1."""
     (model, slots), done = before, 0
     shares = strategy.shares(np.array(counts, np.float64), lambda: _gram(layout, updates, model))
-    for part in _slices(layout):
-        vectors = [_read(update, part) for update in updates]
+    for part in slices(layout):
+        vectors = [read(update, part) for update in updates]
         rule = strategy if part.learned else strategy.for_statistics()
         if not part.is_float:
             after[0].append(raw_bytes(_combine_integers(rule, vectors, shares)))
@@ -67,36 +70,40 @@ def aggregate(
         if strategy.takes_steps and part.learned:
             shape, size = (strategy.slots, len(values)), 8 * strategy.slots * len(values)
             held = np.frombuffer(slots.read(done, done + size)).reshape(shape) if slots else np.zeros(shape)
-            values, kept = strategy.step(_read(model, part).astype(np.float64), values, held, first=slots is None)
+            values, kept = strategy.step(read(model, part).astype(np.float64), values, held, first=slots is None)
             for slot in kept:
                 after[1].append(raw_bytes(slot))
             done += size
         values = values.astype(part.dtype)
         if not (fine := np.isfinite(values)).all():
-            fixed = np.isinf(current := _read(model, part))
+            fixed = np.isinf(current := read(model, part))
             values[fixed] = current[fixed]
             _refuse_unless(fine | fixed, values, layout, part)
         after[0].append(raw_bytes(values))
 
 
 def _combine_integers(strategy: Strategy, vectors: list[Vector], shares: Vector) -> Any:
-    """Rounds to the nearest. Only differences pass through floats, so large counters stay exact."""
+    """Rounds to the nearest, or even. Only differences pass through floats, so large counters stay exact."""
     if cut := strategy.outliers(len(vectors)):  # dropped first, as differences from a wild value would be rounded
         kept = list(np.sort(vectors, axis=0)[cut:-cut])
         return _combine_integers(FedAvg(), kept, np.full(len(kept), 1 / len(kept)))
     unsigned = f"u{vectors[0].itemsize}"
     lowest = np.minimum.reduce(vectors).view(unsigned)
+    lowest = lowest - lowest % 2
     above = [vector.view(unsigned) - lowest for vector in vectors]
-    rounded, highest = np.rint(strategy.combine(above, shares)), np.maximum.reduce(above)
+    mean = strategy.combine(above, shares)
+    tie = np.floor(mean) + 0.5
+    mean = np.where(np.abs(mean - tie) < np.minimum(mean * 2.0**-48, 1e-6), tie, mean)  # shares such as 1/3 are inexact
+    rounded, highest = np.rint(mean), np.maximum.reduce(above)
     return lowest + np.where(rounded >= highest, highest, rounded.astype(unsigned))
 
 
-def _gram(layout: Layout, updates: Sequence[Blob], model: Blob) -> Vector:
+def _gram(layout: Layout, updates: Sequence[Update], model: Blob) -> Vector:
     products = np.zeros((len(updates), len(updates)))
-    for part in _slices(layout):
+    for part in slices(layout):
         if part.learned:
-            changes = np.array([_read(update, part) for update in updates], np.float64)
-            current = _read(model, part).astype(np.float64)
+            changes = np.array([read(update, part) for update in updates], np.float64)
+            current = read(model, part).astype(np.float64)
             changes -= current
             changes[:, np.isinf(current)] = 0
             products += changes.clip(-LARGEST_CHANGE, LARGEST_CHANGE, out=changes) @ changes.T
@@ -111,17 +118,19 @@ def sums_size(layout: Layout) -> int:
 def _with_sums(layout: Layout, sums: Blob | None) -> Iterator[tuple[Segment, Vector]]:
     """Each slice, with its stretch of `sums`. None stands for zeros."""
     done = 0
-    for part in _slices(layout):
+    for part in slices(layout):
         size = 8 * (part.stop - part.start) // part.dtype.itemsize
         yield part, np.frombuffer(sums.read(done, done + size)) if sums else np.zeros(size // 8)
         done += size
 
 
-def add_to_sums(layout: Layout, sums: Blob | None, terms: Sequence[Blob], counts: Sequence[float], after: Blob) -> None:
+def add_to_sums(
+    layout: Layout, sums: Blob | None, terms: Sequence[Update], counts: Sequence[float], after: Blob
+) -> None:
     """Fills `after` with `sums` plus each term times its count."""
     for part, total in _with_sums(layout, sums):
         for term, count in zip(terms, counts, strict=True):
-            total = total + np.multiply(_read(term, part), count, dtype=np.float64)
+            total = total + np.multiply(read(term, part), count, dtype=np.float64)
         after.append(raw_bytes(total))
 
 
