@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from legation_protos.v1 import data_pb2 as legation__protos_dot_v1_dot_data__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!legation_protos/v1/director.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\"\x07\n\x05\x45mpty\"V\n\rInviteRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\t\x12\x15\n\rvalid_seconds\x18\x04 \x01(\x01\"0\n\x0c\x45nrolRequest\x12\x12\n\npublic_key\x18\x01 \x01(\t\x12\x0c\n\x04site\x18\x02 \x01(\t\"+\n\rRevokeRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\";\n\nCheckReply\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x0e\n\x06online\x18\x02 \x01(\x08\x12\x0f\n\x07trouble\x18\x03 \x01(\t\"4\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\t\x12\x18\n\x10\x64irector_address\x18\x02 \x01(\t\"P\n\x10ListSitesRequest\x12\x12\n\nmin_online\x18\x01 \x01(\r\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\x12\x12\n\ncollection\x18\x03 \x01(\t\",\n\x08SiteList\x12 \n\x05sites\x18\x01 \x03(\x0b\x32\x11.legation.v1.Site\"d\n\x04Site\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06online\x18\x02 \x01(\x08\x12-\n\x06report\x18\x03 \x01(\x0b\x32\x1d.legation.v1.CollectionReport\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\"i\n\nSiteReport\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x32\n\x0b\x63ollections\x18\t \x03(\x0b\x32\x1d.legation.v1.CollectionReportJ\x04\x08\x03\x10\t\"\xec\x02\n\x10\x43ollectionReport\x12\x0c\n\x04name\x18\n \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x14\n\x0csample_shape\x18\x04 \x03(\t\x12\x14\n\x0ctarget_shape\x18\x05 \x03(\t\x12*\n\x08\x64\x61tasets\x18\x06 \x03(\x0b\x32\x18.legation.v1.DatasetInfo\x12\x45\n\x0cvocabularies\x18\x07 \x03(\x0b\x32/.legation.v1.CollectionReport.VocabulariesEntry\x12\x0f\n\x07trouble\x18\x08 \x01(\t\x12\x0c\n\x04\x64own\x18\x0b \x01(\x08\x12\x17\n\x0fmax_experiments\x18\x0c \x01(\r\x1aL\n\x11VocabulariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.legation.v1.Vocabulary:\x02\x38\x01J\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03J\x04\x08\t\x10\n\"*\n\nVocabulary\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\t\"\x1d\n\rRetireRequest\x12\x0c\n\x04site\x18\x01 \x01(\t\"\xb1\x02\n\x08\x42riefing\x12\x16\n\x0ewithdrawn_keys\x18\x01 \x03(\t\x12\x13\n\x0b\x65xperiments\x18\x02 \x03(\t\x12\x0f\n\x07tunnels\x18\x03 \x03(\t\x12;\n\x0brevocations\x18\x04 \x03(\x0b\x32&.legation.v1.Briefing.RevocationsEntry\x12\x11\n\tdeletions\x18\x05 \x01(\r\x12\x33\n\x07refused\x18\x06 \x03(\x0b\x32\".legation.v1.Briefing.RefusedEntry\x1a\x32\n\x10RevocationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a.\n\x0cRefusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xf9\x03\n\x08\x44irector\x12>\n\x06Invite\x12\x1a.legation.v1.InviteRequest\x1a\x18.legation.v1.Certificate\x12<\n\x05\x45nrol\x12\x19.legation.v1.EnrolRequest\x1a\x18.legation.v1.Certificate\x12<\n\x05Renew\x12\x19.legation.v1.EnrolRequest\x1a\x18.legation.v1.Certificate\x12@\n\x06Revoke\x12\x1a.legation.v1.RevokeRequest\x1a\x1a.legation.v1.RevokeRequest\x12\x34\n\x05\x43heck\x12\x12.legation.v1.Empty\x1a\x17.legation.v1.CheckReply\x12\x41\n\tListSites\x12\x1d.legation.v1.ListSitesRequest\x1a\x15.legation.v1.SiteList\x12\x38\n\x06Retire\x12\x1a.legation.v1.RetireRequest\x1a\x12.legation.v1.Empty\x12<\n\x06\x41ttach\x12\x17.legation.v1.SiteReport\x1a\x15.legation.v1.Briefing(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!legation_protos/v1/director.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\"\x07\n\x05\x45mpty\"V\n\rInviteRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\t\x12\x15\n\rvalid_seconds\x18\x04 \x01(\x01\"0\n\x0c\x45nrolRequest\x12\x12\n\npublic_key\x18\x01 \x01(\t\x12\x0c\n\x04site\x18\x02 \x01(\t\"+\n\rRevokeRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\";\n\nCheckReply\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x0e\n\x06online\x18\x02 \x01(\x08\x12\x0f\n\x07trouble\x18\x03 \x01(\t\"4\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\t\x12\x18\n\x10\x64irector_address\x18\x02 \x01(\t\"P\n\x10ListSitesRequest\x12\x12\n\nmin_online\x18\x01 \x01(\r\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\x12\x12\n\ncollection\x18\x03 \x01(\t\",\n\x08SiteList\x12 \n\x05sites\x18\x01 \x03(\x0b\x32\x11.legation.v1.Site\"q\n\x04Site\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06online\x18\x02 \x01(\x08\x12-\n\x06report\x18\x03 \x01(\x0b\x32\x1d.legation.v1.CollectionReport\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\t\"i\n\nSiteReport\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x32\n\x0b\x63ollections\x18\t \x03(\x0b\x32\x1d.legation.v1.CollectionReportJ\x04\x08\x03\x10\t\"\xec\x02\n\x10\x43ollectionReport\x12\x0c\n\x04name\x18\n \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x14\n\x0csample_shape\x18\x04 \x03(\t\x12\x14\n\x0ctarget_shape\x18\x05 \x03(\t\x12*\n\x08\x64\x61tasets\x18\x06 \x03(\x0b\x32\x18.legation.v1.DatasetInfo\x12\x45\n\x0cvocabularies\x18\x07 \x03(\x0b\x32/.legation.v1.CollectionReport.VocabulariesEntry\x12\x0f\n\x07trouble\x18\x08 \x01(\t\x12\x0c\n\x04\x64own\x18\x0b \x01(\x08\x12\x17\n\x0fmax_experiments\x18\x0c \x01(\r\x1aL\n\x11VocabulariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.legation.v1.Vocabulary:\x02\x38\x01J\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03J\x04\x08\t\x10\n\"*\n\nVocabulary\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\t\"\x1d\n\rRetireRequest\x12\x0c\n\x04site\x18\x01 \x01(\t\"\xb1\x02\n\x08\x42riefing\x12\x16\n\x0ewithdrawn_keys\x18\x01 \x03(\t\x12\x13\n\x0b\x65xperiments\x18\x02 \x03(\t\x12\x0f\n\x07tunnels\x18\x03 \x03(\t\x12;\n\x0brevocations\x18\x04 \x03(\x0b\x32&.legation.v1.Briefing.RevocationsEntry\x12\x11\n\tdeletions\x18\x05 \x01(\r\x12\x33\n\x07refused\x18\x06 \x03(\x0b\x32\".legation.v1.Briefing.RefusedEntry\x1a\x32\n\x10RevocationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a.\n\x0cRefusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xf9\x03\n\x08\x44irector\x12>\n\x06Invite\x12\x1a.legation.v1.InviteRequest\x1a\x18.legation.v1.Certificate\x12<\n\x05\x45nrol\x12\x19.legation.v1.EnrolRequest\x1a\x18.legation.v1.Certificate\x12<\n\x05Renew\x12\x19.legation.v1.EnrolRequest\x1a\x18.legation.v1.Certificate\x12@\n\x06Revoke\x12\x1a.legation.v1.RevokeRequest\x1a\x1a.legation.v1.RevokeRequest\x12\x34\n\x05\x43heck\x12\x12.legation.v1.Empty\x1a\x17.legation.v1.CheckReply\x12\x41\n\tListSites\x12\x1d.legation.v1.ListSitesRequest\x1a\x15.legation.v1.SiteList\x12\x38\n\x06Retire\x12\x1a.legation.v1.RetireRequest\x1a\x12.legation.v1.Empty\x12<\n\x06\x41ttach\x12\x17.legation.v1.SiteReport\x1a\x15.legation.v1.Briefing(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -55,23 +55,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SITELIST']._serialized_start=470
   _globals['_SITELIST']._serialized_end=514
   _globals['_SITE']._serialized_start=516
-  _globals['_SITE']._serialized_end=616
-  _globals['_SITEREPORT']._serialized_start=618
-  _globals['_SITEREPORT']._serialized_end=723
-  _globals['_COLLECTIONREPORT']._serialized_start=726
-  _globals['_COLLECTIONREPORT']._serialized_end=1090
-  _globals['_COLLECTIONREPORT_VOCABULARIESENTRY']._serialized_start=996
-  _globals['_COLLECTIONREPORT_VOCABULARIESENTRY']._serialized_end=1072
-  _globals['_VOCABULARY']._serialized_start=1092
-  _globals['_VOCABULARY']._serialized_end=1134
-  _globals['_RETIREREQUEST']._serialized_start=1136
-  _globals['_RETIREREQUEST']._serialized_end=1165
-  _globals['_BRIEFING']._serialized_start=1168
-  _globals['_BRIEFING']._serialized_end=1473
-  _globals['_BRIEFING_REVOCATIONSENTRY']._serialized_start=1375
-  _globals['_BRIEFING_REVOCATIONSENTRY']._serialized_end=1425
-  _globals['_BRIEFING_REFUSEDENTRY']._serialized_start=1427
-  _globals['_BRIEFING_REFUSEDENTRY']._serialized_end=1473
-  _globals['_DIRECTOR']._serialized_start=1476
-  _globals['_DIRECTOR']._serialized_end=1981
+  _globals['_SITE']._serialized_end=629
+  _globals['_SITEREPORT']._serialized_start=631
+  _globals['_SITEREPORT']._serialized_end=736
+  _globals['_COLLECTIONREPORT']._serialized_start=739
+  _globals['_COLLECTIONREPORT']._serialized_end=1103
+  _globals['_COLLECTIONREPORT_VOCABULARIESENTRY']._serialized_start=1009
+  _globals['_COLLECTIONREPORT_VOCABULARIESENTRY']._serialized_end=1085
+  _globals['_VOCABULARY']._serialized_start=1105
+  _globals['_VOCABULARY']._serialized_end=1147
+  _globals['_RETIREREQUEST']._serialized_start=1149
+  _globals['_RETIREREQUEST']._serialized_end=1178
+  _globals['_BRIEFING']._serialized_start=1181
+  _globals['_BRIEFING']._serialized_end=1486
+  _globals['_BRIEFING_REVOCATIONSENTRY']._serialized_start=1388
+  _globals['_BRIEFING_REVOCATIONSENTRY']._serialized_end=1438
+  _globals['_BRIEFING_REFUSEDENTRY']._serialized_start=1440
+  _globals['_BRIEFING_REFUSEDENTRY']._serialized_end=1486
+  _globals['_DIRECTOR']._serialized_start=1489
+  _globals['_DIRECTOR']._serialized_end=1994
 # @@protoc_insertion_point(module_scope)

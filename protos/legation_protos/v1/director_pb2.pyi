@@ -73,16 +73,18 @@ class SiteList(_message.Message):
     def __init__(self, sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("name", "online", "report", "address")
+    __slots__ = ("name", "online", "report", "address", "key")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ONLINE_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     name: str
     online: bool
     report: CollectionReport
     address: str
-    def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[CollectionReport, _Mapping]] = ..., address: _Optional[str] = ...) -> None: ...
+    key: str
+    def __init__(self, name: _Optional[str] = ..., online: bool = ..., report: _Optional[_Union[CollectionReport, _Mapping]] = ..., address: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
 
 class SiteReport(_message.Message):
     __slots__ = ("instance", "address", "collections")

@@ -12,7 +12,7 @@ class Opening(_message.Message):
     def __init__(self, experiment: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection", "purpose", "further_datasets")
+    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection", "purpose", "further_datasets", "roster")
     class Source(_message.Message):
         __slots__ = ("path", "text")
         PATH_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,13 @@ class Job(_message.Message):
         sha256: str
         alone: bool
         def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., size: _Optional[int] = ..., sha256: _Optional[str] = ..., alone: bool = ...) -> None: ...
+    class RosterEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     USER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +65,7 @@ class Job(_message.Message):
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     PURPOSE_FIELD_NUMBER: _ClassVar[int]
     FURTHER_DATASETS_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
     user: str
     name: str
     sources: _containers.RepeatedCompositeFieldContainer[Job.Source]
@@ -74,7 +82,8 @@ class Job(_message.Message):
     collection: str
     purpose: str
     further_datasets: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ..., purpose: _Optional[str] = ..., further_datasets: _Optional[_Iterable[str]] = ...) -> None: ...
+    roster: _containers.ScalarMap[str, str]
+    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ..., purpose: _Optional[str] = ..., further_datasets: _Optional[_Iterable[str]] = ..., roster: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Terms(_message.Message):
     __slots__ = ("experiment", "job", "rounds", "sites", "call", "params")
@@ -101,6 +110,33 @@ class Signed(_message.Message):
     public_key: str
     signature: bytes
     def __init__(self, content: _Optional[bytes] = ..., public_key: _Optional[str] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("site", "key", "subject", "metrics")
+    class Metric(_message.Message):
+        __slots__ = ("name", "kind", "cells")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        CELLS_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        kind: str
+        cells: int
+        def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., cells: _Optional[int] = ...) -> None: ...
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    site: str
+    key: bytes
+    subject: bytes
+    metrics: _containers.RepeatedCompositeFieldContainer[Offer.Metric]
+    def __init__(self, site: _Optional[str] = ..., key: _Optional[bytes] = ..., subject: _Optional[bytes] = ..., metrics: _Optional[_Iterable[_Union[Offer.Metric, _Mapping]]] = ...) -> None: ...
+
+class Offers(_message.Message):
+    __slots__ = ("offers",)
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
+    offers: _containers.RepeatedCompositeFieldContainer[Signed]
+    def __init__(self, offers: _Optional[_Iterable[_Union[Signed, _Mapping]]] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("tensors", "torch", "metadata", "ties")
@@ -200,16 +236,18 @@ class Metric(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., kind: _Optional[str] = ..., statistics: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("sizes", "examples", "metrics", "state")
+    __slots__ = ("sizes", "examples", "metrics", "state", "is_lost")
     SIZES_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    IS_LOST_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
     examples: float
     metrics: _containers.RepeatedCompositeFieldContainer[Metric]
     state: str
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., examples: _Optional[float] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., state: _Optional[str] = ...) -> None: ...
+    is_lost: bool
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., examples: _Optional[float] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., state: _Optional[str] = ..., is_lost: bool = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("text", "private", "final")

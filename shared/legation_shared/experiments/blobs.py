@@ -1,11 +1,13 @@
 """Bytes that are written once, in order, then read at will: in memory when small, otherwise on disk."""
 
 import asyncio
+import bisect
+import hashlib
 import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -70,6 +72,37 @@ class MemoryBlob(Blob):
 
     def read(self, start: int, stop: int) -> Buffer:
         return self.data[start:stop]
+
+
+class PiecesBlob(Blob):
+    """In memory, in the pieces that it arrived in, which saves a copy. They must not change afterwards."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.pieces: list[Buffer] = []
+        self._starts = [0]
+
+    @staticmethod
+    async def filled(size: int, pieces: AsyncIterator[Buffer]) -> "PiecesBlob":
+        blob = PiecesBlob(size)
+        async for piece in pieces:
+            blob.append(piece)
+        return blob
+
+    def append(self, data: Buffer) -> None:
+        self.pieces.append(memoryview(data))
+        self._starts.append(self._starts[-1] + len(data))
+
+    def read(self, start: int, stop: int) -> Buffer:
+        first, after = bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
+        cuts = [
+            self.pieces[at][max(0, start - self._starts[at]) : stop - self._starts[at]] for at in range(first, after)
+        ]
+        return cuts[0] if len(cuts) == 1 else b"".join(cuts)
+
+    def chunks(self, length: int = CHUNK_BYTES) -> Iterator[Buffer]:
+        for piece in self.pieces:
+            yield from (piece[start : start + length] for start in range(0, len(piece), length))
 
 
 class JoinedBlob(Blob):
@@ -166,3 +199,10 @@ def _damaged(path: Path) -> Damaged:
         f"The file {within_home} in the director's home is missing or damaged. Its admin can restore it from a "
         "backup, and start the director again."
     )
+
+
+def sha256_of(blob: Blob) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in blob.chunks():
+        digest.update(chunk)
+    return digest.digest()

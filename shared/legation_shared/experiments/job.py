@@ -25,6 +25,8 @@ MAX_ATTACHMENTS = 10_000
 MAX_ATTACHED_BYTES = 1 << 40
 MAX_TEXT = 64 << 10
 ID_PATTERN = "[0-9a-f]" * 32  # for glob
+FEWEST_IN_A_SUM = 3
+_MAX_ROSTER = 1000
 _MAX_NAME = 256
 _MAX_PURPOSE = 1000
 _MAX_DATASETS = 64
@@ -77,6 +79,8 @@ class Job:
     purpose: str = ""
     further_datasets: list[str] = field(default_factory=list)
     """Those that its code may read beside the operations' own."""
+    roster: dict[str, str] = field(default_factory=dict)
+    """If its answers are masked: each site, with the id of its key."""
 
     @cached_property
     def form(self) -> Form:
@@ -91,6 +95,8 @@ class Job:
             parts.append({"collection": self.collection})
         if self.further_datasets:
             parts.append({"datasets": self.further_datasets})
+        if self.roster:
+            parts.append({"roster": sorted(self.roster.items())})
         return digest_of([self.user, parts, None if any_params else self.outline or self.params])
 
     @property
@@ -135,6 +141,7 @@ class Job:
             collection=self.collection,
             purpose=self.purpose,
             further_datasets=self.further_datasets,
+            roster=self.roster,
         )
 
     @staticmethod
@@ -162,6 +169,7 @@ class Job:
             collection=message.collection or DEFAULT_COLLECTION,
             purpose=message.purpose,
             further_datasets=list(message.further_datasets),
+            roster=dict(sorted(message.roster.items())),
         )
         job.check()
         return job
@@ -171,6 +179,8 @@ class Job:
         check_name("experiment", self.name)
         check_name("collection", self.collection)
         _check_source(self.files)
+        if self.roster:
+            _check_roster(self.roster, self.functions)
         check_attachments(self.attachments)
         if (self.params or not self.outline) and not isinstance(decode(self.params), dict):
             raise InvalidArgument("The params are not a dict.")
@@ -188,6 +198,19 @@ class Job:
             raise InvalidArgument(f"The name of a function or dataset has over {_MAX_NAME} characters. Shorten it.")
         if len(self.packages) > _MAX_PACKAGES or not all(re.fullmatch(r"\w{1,100}", name) for name in self.packages):
             raise InvalidArgument(f"Expected the plain names of at most {_MAX_PACKAGES:,} packages.")
+
+
+def _check_roster(roster: dict[str, str], operations: Collection[str]) -> None:
+    for site, key in roster.items():
+        check_name("site", site)
+        check_sha256(key)
+    if not FEWEST_IN_A_SUM <= len(set(roster.values())) == len(roster) <= _MAX_ROSTER:
+        raise InvalidArgument(
+            f"secure=True has {len(roster)} site(s); it needs {FEWEST_IN_A_SUM} to {_MAX_ROSTER:,}, each with its own "
+            "key. With two, either could take its own update from the sum and have the other's."
+        )
+    if "run" in operations or "call" in operations:
+        raise InvalidArgument("A call returns each site's own result, so it cannot be masked.")
 
 
 def _check_source(files: dict[str, str]) -> None:

@@ -24,6 +24,11 @@ class Strategy:
     """How many numbers it remembers for each coordinate. They start at zero."""
 
     @property
+    def needs_only_the_mean(self) -> bool:
+        """Whether it combines as FedAvg does, and so can do without the sites' own updates."""
+        return (type(self).combine, type(self).shares) == (Strategy.combine, Strategy.shares)
+
+    @property
     def takes_steps(self) -> bool:
         """Whether it has a `step`."""
         return self.slots > 0

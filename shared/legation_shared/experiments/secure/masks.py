@@ -1,0 +1,150 @@
+"""Pairwise masks that cancel in a sum. No I/O.
+
+This is the masking of Bonawitz et al., 2017, without their recovery of sites that drop out: a sum needs all.
+
+1. For each sum, each site makes an X25519 key, and signs an offer of it with its identity. The offer also names the
+   subject: a hash of the job, the round, and the weights that the site was sent.
+2. Each site checks that there is one offer from every site of the roster, signed with the key that the roster names,
+   and on its own subject.
+3. For each message, each pair derives a key with HKDF-SHA-256 from their X25519 secret. It is bound to all the offers,
+   the message's step, and what the director has asked for in that step. AES-256 in counter mode expands it to a mask,
+   which the site first in name order adds and the other subtracts.
+
+Sites that were told different things thus use different masks, and the total is noise. A site masks one message for
+each step, and a repeated sum has new keys, so no mask is used twice. Every message begins with zeros, from which the
+director learns whether the masks have cancelled.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from legation_protos.v1.exchange_pb2 import Offer, Signed
+from legation_shared.encoding import Buffer
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.secure import wide
+from legation_shared.experiments.secure.wide import Wide
+from legation_shared.experiments.signatures import sign, verified
+
+CHECK_SHAPE = (1, 2)  # of the zeros
+_ZEROS = memoryview(bytes(1 << 18))
+_LABEL = b"Legation pairwise mask, version 1"
+
+
+def hash_of(parts: Iterable[Buffer]) -> bytes:
+    """Each part's length goes before it, so that no two lists have one hash."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(len(part).to_bytes(8))
+        digest.update(part)
+    return digest.digest()
+
+
+class Keystream:
+    """Uniform 64-bit words from a key that is used for nothing else."""
+
+    def __init__(self, key: bytes | None = None) -> None:
+        """Without a key, nobody can make the same words."""
+        self._cipher = Cipher(algorithms.AES(key or os.urandom(32)), modes.CTR(bytes(16))).encryptor()
+
+    def words(self, count: int) -> Wide:
+        words = np.empty(count + 2, np.uint64)  # the library wants room for one more block
+        data = words.data.cast("B")
+        for start in range(0, 8 * count, len(_ZEROS)):
+            self._cipher.update_into(_ZEROS[: 8 * count - start], data[start:])
+        return words[:count]
+
+
+class Mask:
+    """For one message, whose vectors must pass in the same order at every site."""
+
+    def __init__(self, added: list[Keystream], subtracted: list[Keystream]) -> None:
+        self._added, self._subtracted = added, subtracted
+
+    def spoil(self) -> None:
+        """Turns the total into noise. Unlike a refusal, that does not tell the director which site objects."""
+        self._added.append(Keystream())
+
+    def check_words(self) -> Wide:
+        return self.apply(np.zeros(CHECK_SHAPE, np.uint64))
+
+    def apply(self, vector: Wide) -> Wide:
+        """In place."""
+        for stream in self._added:
+            wide.add(vector, stream.words(vector.size).reshape(vector.shape))
+        for stream in self._subtracted:
+            wide.subtract(vector, stream.words(vector.size).reshape(vector.shape))
+        return vector
+
+
+class Party:
+    """One site's part in one sum."""
+
+    def __init__(self, site: str, identity_key: str, subject: bytes, metrics: Sequence[Offer.Metric] = ()) -> None:
+        self._site, self._subject, self._key = site, subject, X25519PrivateKey.generate()
+        public_key = self._key.public_key().public_bytes_raw()
+        self.offer = sign(identity_key, Offer(site=site, key=public_key, subject=subject, metrics=metrics))
+        self._secrets: dict[str, bytes] | None = None
+        self._steps: set[str] = set()
+
+    def meet(self, signed_offers: Sequence[Signed], roster: Mapping[str, str]) -> list[Offer]:
+        """Takes all sites' offers, in name order. `roster` has the id of each site's identity key."""
+        if self._secrets is not None:
+            raise InvalidArgument("The director has asked twice for one step of a masked sum.")
+        if len(signed_offers) != len(roster):
+            raise InvalidArgument(
+                f"The director passed on {len(signed_offers)} sites' keys; the roster has {len(roster)}."
+            )
+        offers = []
+        for site, signed in zip(sorted(roster), signed_offers, strict=True):
+            offer, signer = verified(Offer, signed)
+            if (offer.site, signer) != (site, roster[site]) or (site == self._site and signed != self.offer):
+                raise InvalidArgument(f'The key that the director passed on for site "{site}" is not that site\'s.')
+            if offer.subject != self._subject:
+                raise InvalidArgument(f'Site "{site}" was sent another task, or other weights, than this site.')
+            offers.append(offer)
+        self._transcript = hash_of(signed.content for signed in signed_offers)
+        self._secrets = {offer.site: self._agree(offer) for offer in offers if offer.site != self._site}
+        return offers
+
+    def _agree(self, offer: Offer) -> bytes:
+        try:
+            return self._key.exchange(X25519PublicKey.from_public_bytes(offer.key))
+        except ValueError:
+            raise InvalidArgument(f'Site "{offer.site}" has offered a key that is not usable.') from None
+
+    def mask(self, step: str, request: Buffer) -> Mask:
+        """`request` is all that the director has said about this step."""
+        if self._secrets is None or step in self._steps:
+            raise InvalidArgument("The director has asked twice, or out of turn, for one step of a masked sum.")
+        self._steps.add(step)
+        context = hash_of([self._transcript, step.encode(), request])
+        added, subtracted = [], []
+        for peer, secret in self._secrets.items():
+            pair = " ".join(sorted([self._site, peer])).encode()
+            key = HKDF(hashes.SHA256(), length=32, salt=_LABEL, info=context + pair).derive(secret)
+            if self._site < peer:
+                added.append(Keystream(key))
+            else:
+                subtracted.append(Keystream(key))
+        return Mask(added, subtracted)
+
+
+def total_of(messages: Iterable[Buffer], limbs: int) -> Wide:
+    """At the director: the sum of the same vector from every site."""
+    first, *others = (np.frombuffer(message, np.uint64).reshape(limbs, -1) for message in messages)
+    total = first.copy()
+    for other in others:
+        wide.add(total, other)
+    return total
+
+
+def require_cancelled(check_words: Iterable[Buffer]) -> None:
+    if total_of(check_words, 1).any():
+        raise InvalidArgument("The sites' masks have not cancelled, so the sum is noise and was not used.")
