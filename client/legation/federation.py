@@ -129,6 +129,7 @@ class Federation:
         files: NamedPaths | None = None,
         purpose: str = "",
         datasets: Collection[str] = (),
+        secure: bool = False,
     ) -> Experiment:
         """Starts an experiment, which goes on without this process.
 
@@ -147,12 +148,15 @@ class Federation:
             files: Files or folders by name, delivered once to each site, where `site.path(name)` finds them.
             purpose: Shown to each site's operator, as in "Ethics 12/27".
             datasets: Those that the code reads with `site.dataset(name)`. An approval covers no others.
+            secure: Mask the sites' answers, so that the director learns only their sum. It needs three sites.
         """
         tasks = {} if train is None else {"train": (train, train_on)}
         if validate is not None:
             tasks["validate"] = validate, validate_on
+        shards = self._registered()
+        sites = shards.select(sites)
         settings = {
-            "sites": self._registered().select(sites),
+            "sites": sites,
             "seed": None if seed is None else whole_number("seed", seed, 0, 2**64 - 1),
             "rounds": whole_number("rounds", rounds, 0),
             "strategy": describe_strategy(strategy),
@@ -165,7 +169,8 @@ class Federation:
         }
         if not tasks:
             raise InvalidArgument("There is neither a train nor a validate function. Pass one.")
-        return self._submit(name, tasks, weights, params, Declared(purpose, datasets, files), settings)
+        declared = Declared(purpose, datasets, files, shards.roster(sites, secure))
+        return self._submit(name, tasks, weights, params, declared, settings)
 
     def _submit(self, *arguments: Any) -> Experiment:
         from legation.experiments import submission  # slow to import, which most commands can spare

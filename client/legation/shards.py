@@ -10,7 +10,7 @@ from legation.remote.endpoint import describe
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.data.shapes import Shape, format_shape, parse_shape
 from legation_shared.data.survey import Structure, Survey, format_structure
-from legation_shared.errors import LegationError, NotFound, choices
+from legation_shared.errors import InvalidArgument, LegationError, NotFound, choices
 from legation_shared.text import Grid, Tabular
 from legation_shared.wire.surveys import survey_from_message
 
@@ -74,6 +74,7 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
         self._connection, self._collection = connection, collection
         self._others = sorted({site.report.name for site in everyone} - {collection})
         sites = [site for site in everyone if site.report.name == collection]
+        self._keys = {site.name: site.key for site in sites}
         self._online = {site.name for site in sites if site.online}
         self._surveys = {
             site.name: {info.name: survey_from_message(info) for info in site.report.datasets} for site in sites
@@ -117,6 +118,12 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
 
     def _grid(self) -> Grid:
         return _grid(self._shards.values())
+
+    def roster(self, sites: list[str], secure: object) -> dict[str, str]:
+        """The sites with their keys if `secure`, and otherwise none."""
+        if not isinstance(secure, bool):
+            raise InvalidArgument(f"secure is {secure!r:.100}; expected True or False.")
+        return {site: self._keys[site] for site in sites} if secure else {}
 
     def select(self, sites: Iterable[str] | str | None) -> list[str]:
         """The sites named, or all, in name order."""

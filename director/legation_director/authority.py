@@ -49,6 +49,9 @@ class Authority:
         query = "SELECT name FROM keys WHERE role = 'user' AND NOT withdrawn"
         return {ADMIN.name, *(name for (name,) in self._database.execute(query))}
 
+    def site_keys(self) -> dict[str, str]:
+        return dict(self._database.execute("SELECT name, id FROM keys WHERE role = 'site' AND NOT withdrawn"))
+
     def identity(self, who: Principal, key: str | None = None) -> Identity:
         """An identity for use in the director's own home."""
         key = key or certificates.new_key()

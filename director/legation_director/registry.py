@@ -136,14 +136,14 @@ class Registry:
         if link := self.online.pop(name, None):
             link.retired = True
 
-    def sites(self) -> list[pb.Site]:
+    def sites(self, keys: dict[str, str]) -> list[pb.Site]:
         """One for each site and collection."""
         found = []
         for name, report in sorted(self.reports.items()):
             for collection in report.collections:
                 members = self.members(collection.name)
                 site = pb.Site(name=name, online=members.is_online(name), address=report.address, report=collection)
-                site.report.trouble = members.trouble(name)
+                site.key, site.report.trouble = keys.get(name, ""), members.trouble(name)
                 found.append(site)
         return found
 

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import AsyncExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +108,7 @@ async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources
             log.warning("%s", remark)
     credentials = Credentials(home, await site_identity(home, options.name, options.invitation, options.director))
     async with AsyncExitStack() as stack:
-        dispatcher = Dispatcher(resources)
+        dispatcher = Dispatcher(replace(resources, identity_key=credentials.identity.key))
         stack.push_async_callback(dispatcher.stop)
 
         sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path

@@ -1,5 +1,6 @@
 """What a site's operator is told of an experiment beside its code."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
@@ -9,3 +10,4 @@ class Declared(NamedTuple):
     purpose: Any
     datasets: Any
     files: Any
+    roster: Mapping[str, str] = {}

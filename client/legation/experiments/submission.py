@@ -21,6 +21,7 @@ from legation_shared.experiments.params import params_for
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.plan import Plan
 from legation_shared.experiments.proposals import Proposal
+from legation_shared.experiments.secure.rules import check_secure
 from legation_shared.experiments.signatures import sign
 from legation_shared.experiments.tensors import pack
 from legation_shared.order.determinism import is_guarded, is_marked, refuse_if_guarded
@@ -78,9 +79,11 @@ def submit(
         "collection": collection,
         "purpose": declared.purpose,
         "further_datasets": _names(declared.datasets),
+        "roster": dict(declared.roster),
     }
     job = parse(Job, fields)
     job.check()
+    check_secure(job, plan)
     if job.attachments:
         attaching.upload(connection, job.attachments, paths)
     terms = Terms(experiment=key, job=Proposal.of(job).job_checksum(), rounds=plan.rounds, sites=plan.sites)

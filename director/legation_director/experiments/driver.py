@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 from legation_director.experiments.exchange import READY, Answer, Answers, Ask, Failure, Quorum, Tally
 from legation_director.experiments.programs.choice import program_for
+from legation_director.experiments.programs.masked import SOME_SITE
 from legation_director.experiments.programs.program import Report, Round, State
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import Record, controls_file, slots_file
@@ -18,9 +19,10 @@ from legation_director.experiments.store import Files, Store
 from legation_director.registry import Members
 from legation_protos.v1.exchange_pb2 import Signed, Task
 from legation_shared.errors import Damaged, InvalidArgument
-from legation_shared.experiments.blobs import Blob, FileBlob, MemoryBlob, StoredBlob, offload
+from legation_shared.experiments.blobs import Blob, FileBlob, MemoryBlob, PiecesBlob, StoredBlob, offload
 from legation_shared.experiments.job import Job, Outcome
 from legation_shared.experiments.proposals import Proposal
+from legation_shared.experiments.secure.rules import STEPS
 from legation_shared.monitoring import meters
 from legation_shared.waiting import Changes
 from legation_shared.wire.server import public_error
@@ -61,6 +63,7 @@ class Driver:
         self.idle_since = asyncio.get_running_loop().time()
         self.has_ended = False
         self._states = dict(record.progress.states)
+        self._states_before = self._states  # the last task that a worker ran
         self._news = Changes()
         self._progress = record.progress  # may be one round ahead of the record's
         if self._progress.sites not in ([], self._plan.sites):  # it is stored only with a round of the new sites
@@ -178,7 +181,7 @@ class Driver:
     def spool(self, size: int) -> Blob:
         parts = 2 if self.job.controls else 1
         in_memory = size * parts * len(self._plan.sites) <= MEMORY_BYTES
-        return MemoryBlob(size) if in_memory else FileBlob.temporary(self.record.folder, size)
+        return PiecesBlob(size) if in_memory else FileBlob.temporary(self.record.folder, size)
 
     def _allocate(self, name: str, size: int, header: bytes) -> Blob:
         if size <= MEMORY_BYTES // 4:
@@ -287,7 +290,7 @@ class Driver:
             raise self._halt
         for name, sites in progress.undefined.items():
             for site in sites.keys() - self._progress.undefined.get(name, {}).keys():
-                self.note(f'Round {progress.round}: "{name}" is NaN at site "{site}", which its mean leaves out.')
+                self.note(f'Round {progress.round}: "{name}" is NaN at {_named(site)}, which its mean leaves out.')
         if progress.round:  # validating the first weights leaves no trace on later rounds
             progress = replace(progress, states=dict(self._states), data=dict(self.data))
         self._progress, self._call = progress, None
@@ -305,6 +308,11 @@ class Driver:
         self.commits.announce()
 
     async def _collect(self, ask: Ask) -> Answers:
+        if ask.is_repeat:
+            self.note(f"Round {ask.round}, {ask.operation}: a site has lost its masks, so all sites repeat the task.")
+            self._states = dict(self._states_before)
+        elif ask.operation not in STEPS:
+            self._states_before = dict(self._states)
         clock = asyncio.get_running_loop().time
         tally = Tally(dict.fromkeys(ask.sites), ask.quorum, clock() + (ask.quorum.seconds or math.inf))
         tally.failed = {site: failure for site, failure in self.unfit.items() if site in tally.sites}
@@ -336,6 +344,10 @@ class Driver:
 
     def _has_enough(self, tally: Tally) -> bool:
         return len(tally.answered) >= (tally.quorum.sites or math.inf)
+
+
+def _named(site: str) -> str:
+    return site if site == SOME_SITE else f'site "{site}"'
 
 
 def _advance(steps: Round, answers: Answers | None) -> Ask | tuple[State, Report]:

@@ -44,6 +44,10 @@ class Ask:
     common: Sequence[Blob] = ()
     """The parts that every site gets."""
     answer: Sequence[Expected] = ()
+    is_masked: bool = False
+    """Whether the answers are those of a masked sum, and so have no examples."""
+    is_repeat: bool = False
+    """Whether the sites go back to their states from before the last task that a worker ran."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Answer:
     parts: Sequence[Blob] = ()
     examples: float = 0
     metrics: Sequence[Metric] = ()
+    is_lost: bool = False
 
 
 Answers = Mapping[str, Answer]

@@ -33,6 +33,7 @@ from legation_shared.experiments.aggregation import check_values
 from legation_shared.experiments.blobs import StoredBlob
 from legation_shared.experiments.job import MAX_TEXT, Job
 from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.secure.rules import check_secure
 from legation_shared.experiments.weights import Layout
 from legation_shared.identity.certificates import Caller
 from legation_shared.identity.principal import ADMIN, Principal
@@ -182,6 +183,7 @@ class Manager:
 
     def _admit(self, key: str, job: Job, plan: Plan) -> None:
         plan.check_new(job.functions)
+        check_secure(job, plan)
         if job.controls != (plan.strategy[0] == "Scaffold"):
             raise InvalidArgument("The job and its strategy disagree on whether there are control variates.")
         if key in self._arriving:

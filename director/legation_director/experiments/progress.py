@@ -66,13 +66,17 @@ class Progress:
     def to_json(self) -> str:
         return json.dumps(vars(self))
 
-    def after(self, plan: Plan, rows: list[Row], pooled: PooledNames = (), left_out: Pairs = ()) -> "Progress":
+    def after(
+        self, plan: Plan, rows: list[Row], pooled: PooledNames = (), left_out: Pairs = (), undefined: Pairs = ()
+    ) -> "Progress":
         """The progress once the round with these metrics is done."""
-        moved = replace(self, round=self.round + 1)._counted(plan, rows, pooled, left_out)
+        moved = replace(self, round=self.round + 1)._counted(plan, rows, pooled, left_out, undefined)
         return moved._with_best(plan, rows, pooled) if plan.best else moved
 
-    def after_evaluating(self, plan: Plan, rows: list[Row], pooled: PooledNames, left_out: Pairs) -> "Progress":
-        return replace(self, evaluated=True)._counted(plan, rows, pooled, left_out)
+    def after_evaluating(
+        self, plan: Plan, rows: list[Row], pooled: PooledNames, left_out: Pairs, undefined: Pairs
+    ) -> "Progress":
+        return replace(self, evaluated=True)._counted(plan, rows, pooled, left_out, undefined)
 
     def with_sites(self, sites: list[str]) -> "Progress":
         """For other sites from here on. Their scores cannot be compared with the earlier ones."""
@@ -86,7 +90,9 @@ class Progress:
     def is_out_of_patience(self, plan: Plan) -> bool:
         return bool(plan.patience and self.round - max(self.best_round, self.patience_from) >= plan.patience)
 
-    def _counted(self, plan: Plan, rows: list[Row], pooled: PooledNames, left_out: Pairs) -> "Progress":
+    def _counted(
+        self, plan: Plan, rows: list[Row], pooled: PooledNames, left_out: Pairs, undefined: Pairs
+    ) -> "Progress":
         overall = [row for row in rows if row["site"] is None]
         answered = [(row["phase"], row["site"]) for row in rows if row["site"]]
         asked: set[tuple[str, str]] = set()
@@ -99,7 +105,7 @@ class Progress:
             answered=_raised(self.answered, answered),
             missed=_raised(self.missed, sorted(asked - set(answered))),
             left_out=_raised(self.left_out, sorted(left_out)),
-            undefined=_raised(self.undefined, sorted(set(undefined_metrics(rows, pooled)))),
+            undefined=_raised(self.undefined, sorted({*undefined_metrics(rows, pooled), *undefined})),
         )
 
     def scored_on(self, plan: Plan, rows: list[Row], pooled: PooledNames = ()) -> "Progress":

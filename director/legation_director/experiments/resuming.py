@@ -13,6 +13,7 @@ from legation_shared.errors import Conflict, DataChanged, InvalidArgument
 from legation_shared.experiments.job import Job
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.secure.rules import check_secure
 
 
 def resumed(
@@ -42,6 +43,7 @@ def resumed(
             f"total, as in exp.resume(rounds={progress.round + 10})."
         )
     plan.check_new(job.functions)
+    check_secure(job, plan)
     if request.HasField("signed"):
         plan = plan.signed(request.signed)
     for site in plan.sites:

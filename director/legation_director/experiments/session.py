@@ -13,6 +13,7 @@ from legation_shared.experiments.aggregation import check_values
 from legation_shared.experiments.blobs import Blob, JoinedBlob, offload
 from legation_shared.experiments.job import MAX_TEXT, check_id
 from legation_shared.experiments.metrics import check_examples, check_metrics
+from legation_shared.experiments.secure.rules import STEPS
 from legation_shared.experiments.weights import Layout
 from legation_shared.wire.flow import Inflow, outflow
 from legation_shared.wire.server import OpenCall
@@ -84,7 +85,7 @@ class Session:
                     yield message
                 if not await self._take_answer(stage):
                     return
-                if stage.ask.operation != "rank":
+                if stage.ask.operation not in ("rank", *STEPS):
                     validated = stage.ask.round if stage.ask.operation == "validate" else None
                 del stage
         except InvalidArgument as error:
@@ -181,15 +182,17 @@ class Session:
             return False
         ask, answer = stage.ask, reply.answer
         check_metrics(answer.metrics)
-        check_examples(ask.operation, answer.examples)
+        if not ask.is_masked:
+            check_examples(ask.operation, answer.examples)
         if answer.state:
             check_id(answer.state)
-        if len(answer.sizes) != len(ask.answer):
-            raise InvalidArgument(f"It returned {len(answer.sizes)} part(s); expected {len(ask.answer)}.")
+        is_lost = answer.is_lost and ask.operation in STEPS
+        if len(answer.sizes) != (expected := 0 if is_lost else len(ask.answer)):
+            raise InvalidArgument(f"It returned {len(answer.sizes)} part(s); expected {expected}.")
         parts = [await self._part(ask, at, size) for at, size in enumerate(answer.sizes)]
         self._stage = None
         self._driver.statuses[self._site] = SiteStatus("ready")
-        self._driver.accept(stage, self._site, Answer(parts, answer.examples, answer.metrics), answer.state)
+        self._driver.accept(stage, self._site, Answer(parts, answer.examples, answer.metrics, is_lost), answer.state)
         return True
 
     async def _part(self, ask: Ask, at: int, size: int) -> Blob:

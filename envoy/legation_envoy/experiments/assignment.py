@@ -19,6 +19,7 @@ from legation_envoy.policy.approvals import Approvals
 from legation_envoy.policy.gate import POLL_SECONDS, Gate, Refusal, Withdrawn
 from legation_envoy.policy.grant import Grant, Permit
 from legation_envoy.policy.requests import Requests
+from legation_envoy.policy.secure_exit import SecureExit
 from legation_envoy.policy.subjects import Subject, check_signed
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.errors import AccessDenied, InvalidArgument, NotFound, SourceError
@@ -114,8 +115,9 @@ class Assignment:
                 check_signed(proposal, self._id, resources.collections.site)
             elif not resources.keys.was_here_unsigned(proposal):
                 raise InvalidArgument("The job is not signed by its user. Submit it again, from exp.weights().")
-            for key in grant.subject.keys:
-                resources.keys.check(proposal.job.user, key)
+            grant.check()
+            if proposal.job.roster.get(resources.collections.site) not in (None, resources.own_key_id):
+                raise InvalidArgument("The job names another key for this site than its own. Submit it again.")
             await asyncio.to_thread(require_packages, proposal.job.packages)
         except (InvalidArgument, NotFound, SourceError) as error:
             raise Refusal(str(error), final=True) from None
@@ -140,8 +142,7 @@ class Assignment:
             while not gate.grant.permit():
                 await asyncio.sleep(POLL_SECONDS)
         notices.settled(subject.experiment, subject.digest)
-        for key in subject.keys:
-            await gate.write(partial(self._resources.keys.pin, subject.user, key))
+        await gate.write(partial(gate.grant.pin_keys, self._resources.collections.site))
 
     def _tell_of_new_keys(self) -> None:
         subject, keys = self._gate.grant.subject, self._resources.keys
@@ -196,6 +197,8 @@ class Assignment:
             worker = stack.enter_context(closing(Worker(gate.label, folder, variables, confined)))
             start = pb.WorkerStart(job=job.to_message(), site=resources.collections.site, device=device)
             await worker.start(start, job.params)
+            if job.roster:
+                gate.mask_with(SecureExit(self._id, job, resources.collections.site, resources.identity_key))
             feed = Feed(collection, job, gate)
             supervisor = Supervisor(self._id, job, gate, worker, feed, self._inflow, self._holdings)
             await first_of(
@@ -217,4 +220,4 @@ class Assignment:
         data = fingerprints
         if not job.required_datasets(self._operations):
             data += catalogue.fingerprints().get("train", "")
-        return Draws(self._resources.key, catalogue.site, job, self._gate.grant.subject.code[-1], data)
+        return Draws(self._resources.key, catalogue.site, job, data)

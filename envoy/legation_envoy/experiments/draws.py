@@ -15,9 +15,10 @@ from legation_shared.experiments.job import Job, digest_of
 
 
 class Draws:
-    def __init__(self, key: bytes, site: str, job: Job, whole_digest: str, fingerprints: str) -> None:
+    def __init__(self, key: bytes, site: str, job: Job, fingerprints: str) -> None:
         """`key` is the site's, or empty if it has no secret to keep."""
-        choices = replace(job, name="", purpose="").chosen() | {"params": whole_digest}
+        seen = replace(job, name="", purpose="", roster={})  # all that the task can depend on
+        choices = seen.chosen() | {"params": hashlib.sha256(job.params).digest()}
         self._secret = hmac.digest(key, f"draws {digest_of((choices, fingerprints, site))}".encode(), "sha256")
         # Otherwise the total is left out, so that three rounds and then four equal seven.
         self._counts_total = bool(key) and any(map(_reads_total, job.files.values()))

@@ -8,14 +8,25 @@ from legation_shared.encoding import Buffer
 from legation_shared.errors import AccessDenied, InvalidArgument
 from legation_shared.experiments.job import Job
 from legation_shared.experiments.proposals import params_summary
+from legation_shared.experiments.secure.rules import STEPS, layouts_of
 from legation_shared.experiments.signatures import verified
 
+_MAX_REQUEST_BYTES = 256 << 20
 _SUMMARISED_BYTES = 64 << 10  # of a call's params; the audit log has only the hash of larger ones
 
 
 def check_task(task: pb.Task, job: Job, gate: Gate) -> None:
-    if task.operation not in job.functions and (task.operation != "rank" or job.functions.keys() & {"run", "call"}):
+    operations = set(job.functions)
+    if not operations & {"run", "call"}:
+        operations |= {"rank", *STEPS} if job.roster else {"rank"}
+    if task.operation not in operations:
         raise Refusal(f"The job has no operation {task.operation!r:.50}.", final=True)
+    if task.operation in ("train", "validate"):
+        expected = [layout.size for layout in layouts_of(job, task.operation)] or [job.form.layout.size]
+        if list(task.sizes) != expected:
+            raise Refusal("The director sent weights of another size than the job's model.", final=True)
+    elif task.operation != "call" and (task.reuse or sum(task.sizes) > _MAX_REQUEST_BYTES):
+        raise Refusal(f"The director's request for {task.operation} is malformed.", final=True)
     signed, approved = gate.grant.subject.rounds, gate.require_permit().last_round
     if signed is not None and not task.round <= task.rounds == signed:
         raise Refusal(f"The director asks for round {task.round} of {task.rounds}; the job has {signed}.", final=True)

@@ -13,6 +13,7 @@ from legation_envoy.policy.notices import Notices
 from legation_envoy.sandbox.bubblewrap import Confined, Sandbox
 from legation_envoy.sandbox.confinement import Confinement
 from legation_envoy.serving.collection import Collections
+from legation_shared.identity import certificates
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,14 @@ class SiteResources:
     confinement: Confinement
     deliveries: Deliveries
     notices: Notices
+    identity_key: str = field(default="", repr=False)
+    """Known once the site has enrolled."""
     devices: Counter[str] = field(default_factory=Counter)
     """How many workers use each."""
+
+    @property
+    def own_key_id(self) -> str:
+        return certificates.key_id(certificates.public_half(self.identity_key))
 
     def hidden(self) -> set[Path]:
         """What no task may see. That includes the data of every collection."""

@@ -11,11 +11,13 @@ from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.orders import CallParams, check_task
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
-from legation_envoy.policy.gate import Gate, Refusal
+from legation_envoy.policy.gate import Gate, Refusal, Result
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.encoding import Buffer
 from legation_shared.errors import Damaged
+from legation_shared.experiments.blobs import PiecesBlob
 from legation_shared.experiments.job import Job
+from legation_shared.experiments.secure.rules import STEPS
 from legation_shared.wire.flow import Inflow
 from legation_shared.wire.framing import MAX_FRAME_BYTES, framed
 
@@ -38,6 +40,7 @@ class Supervisor:
     ) -> None:
         self._id, self._job, self._gate, self._worker, self._inflow = experiment, job, gate, worker, inflow
         self._feed = feed
+        self._validated: list[PiecesBlob] = []
         self._holdings, self._states = holdings, States(holdings.states_folder(experiment))
         self._task: pb.Task | None = None  # while the worker is at it
 
@@ -57,11 +60,11 @@ class Supervisor:
             await gate.tell_error(refusal, worker.take_output())
 
     async def report_progress(self) -> None:
-        """The samples are counted here, as the worker reads them."""
+        """The samples are counted here, as the worker reads them. A secure job's counts stay at the site."""
         told = None
         while True:
             await asyncio.sleep(_NEWS_SECONDS)
-            if self._task and (count := self._feed.samples_read.total()):
+            if self._task and not self._job.roster and (count := self._feed.samples_read.total()):
                 news = f"{self._task.operation}, {count:,} samples read"
                 if (self._task.round, news) != told:
                     told = self._task.round, news
@@ -72,19 +75,38 @@ class Supervisor:
         while True:
             task = await self._inflow.message(pb.Task)
             check_task(task, self._job, self._gate)
-            state = await self._state_of(task)
-            self._task = task
-            self._feed.samples_read.clear()
-            facts = await self._hand_over(task, state, draws)
-            reply = await self._reply()
-            self._task = None
-            if not reply.HasField("answer"):
-                return reply
-            self._gate.check_answer(self._job, task, reply.answer)
-            reply.answer.state = await self._keep(task, state, reply)
-            content = self._worker.inflow.pieces(sum(reply.answer.sizes))
-            facts["samples_read"] = dict(self._feed.samples_read)
-            await self._gate.pass_answer(self._job, task, reply.answer, content, self._worker.take_output(), **facts)
+            if task.operation in STEPS:
+                await self._gate.pass_step(task, await self._inflow.read(sum(task.sizes)))
+            elif failure := await self._run_task(task, draws):
+                return failure
+
+    async def _run_task(self, task: pb.Task, draws: Draws) -> pb.WorkerReply | None:
+        """Returns the worker's reply if that is no answer."""
+        state = await self._state_of(task)
+        self._task = task
+        self._feed.samples_read.clear()
+        given = await self._parts_of(task) if self._job.roster else []
+        facts = await self._hand_over(task, given, state, draws)
+        reply = await self._reply()
+        self._task = None
+        if not reply.HasField("answer"):
+            return reply
+        self._gate.check_answer(self._job, task, reply.answer)
+        reply.answer.state = await self._keep(task, state, reply)
+        result = Result(reply.answer, self._worker.inflow, given, self._worker.take_output())
+        await self._gate.pass_answer(self._job, task, result, **facts, samples_read=dict(self._feed.samples_read))
+        return None
+
+    async def _parts_of(self, task: pb.Task) -> list[PiecesBlob]:
+        """For a job whose answers are bound to them. The envoy, not the worker, then keeps the validated weights."""
+        parts = self._validated[:1] if task.reuse else []
+        if task.reuse and not parts:
+            raise Refusal("The director asks for weights to be used again that it has not sent.", final=True)
+        parts += [await PiecesBlob.filled(size, self._inflow.pieces(size)) for size in task.sizes[len(parts) :]]
+        if task.operation != "rank":
+            self._validated = parts if task.operation == "validate" else []
+        task.reuse = False
+        return parts
 
     def _hint(self, exception: str) -> str:
         """What the site's rules may have to do with an exception of that type."""
@@ -113,11 +135,12 @@ class Supervisor:
         except Damaged as error:
             raise Refusal(f"The file {task.state} that holds its site.state is damaged.") from error
 
-    async def _hand_over(self, task: pb.Task, state: bytes, draws: Draws) -> dict[str, Any]:
+    async def _hand_over(self, task: pb.Task, given: list[PiecesBlob], state: bytes, draws: Draws) -> dict[str, Any]:
         """Returns what the audit log is to say of it. The worker begins only once it has the draws."""
         params = CallParams(task) if task.operation == "call" else None
         unsent: list[Buffer] = [framed(pb.WorkerTask(task=task, state_size=len(state))), state]
-        left = sum(task.sizes[1:] if task.reuse else task.sizes)
+        unsent += [piece for part in given for piece in part.pieces]
+        left = sum(task.sizes[1 if task.reuse else len(given) :])
         async for piece in self._inflow.pieces(left):
             if params:
                 params.add(piece)

@@ -16,6 +16,8 @@ class AccessPolicy:
         """`owned` gives `admin` full access, whatever the config says."""
         self._owners = {ADMIN.name} if owned else set()
         self._site, self._config_path, self._access = site, config_path, config.access
+        self.privacy = config.privacy
+        self.is_owned = owned
 
     def _is_listed(self, user: str, names: list[str]) -> bool:
         return user in names or "*" in names or user in self._owners
@@ -42,7 +44,7 @@ class AccessPolicy:
             )
 
     async def follow_config(self) -> None:
-        """Applies a changed `access` once the file has held still, so that a save in progress is not read."""
+        """Applies a changed `access` or `privacy` once the file has held still, and so is not being saved."""
         applied = seen = b""
         while True:
             await asyncio.sleep(0.5)
@@ -56,7 +58,8 @@ class AccessPolicy:
 
     def _reload(self) -> None:
         try:
-            access = load_config(self._config_path, quiet=True).access
+            config = load_config(self._config_path, quiet=True)
+            access, self.privacy = config.access, config.privacy
         except ConfigError as error:  # the edit may have been meant to shut someone out
             log.error("%s Until that is fixed, nobody may stream or run unreviewed code.", error)
             access = Access()

@@ -6,6 +6,7 @@ from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.job import MAX_RESULT_BYTES, Job
 from legation_shared.experiments.proposals import Proposal
+from legation_shared.experiments.secure.rules import layouts_of
 
 PLAIN_METRIC_BYTES = 64_000
 POOLED_METRIC_BYTES = 16_000_000
@@ -22,11 +23,9 @@ def check_sizes(job: Job, task: pb.Task, sizes: list[int]) -> None:
         if len(sizes) != 1 or sizes[0] > MAX_RESULT_BYTES:
             raise InvalidArgument(f"It returned {sum(sizes):,} bytes; expected at most {MAX_RESULT_BYTES:,}.")
         return
-    expected = []
+    expected = [layout.size for layout in layouts_of(job, task.operation)]
     if task.operation == "rank":
         expected = [2 * size for size in task.sizes[1:]]
-    elif task.operation == "train":
-        expected = [job.form.layout.size, job.form.controls.size] if job.controls else [job.form.layout.size]
     if sizes != expected:
         raise InvalidArgument(f"It returned {sum(sizes):,} bytes in {len(sizes)} part(s); expected {sum(expected):,}.")
 
@@ -37,4 +36,5 @@ def in_words(proposal: Proposal) -> str:
         return f"whatever the function returns, up to {MAX_RESULT_BYTES:,} bytes in each call"
     weights = proposal.model.update_bytes if "train" in job.functions else 0
     metrics = metric_bytes(job) * len(job.functions)
-    return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes"
+    masked = f", only within a masked sum over {len(job.roster)} sites" if job.roster else ""
+    return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes{masked}"

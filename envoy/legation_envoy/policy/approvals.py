@@ -44,7 +44,7 @@ class Approvals:
                 self._write_index(self._digests())
 
     def approve(self, wanted: str, widening: Widening, by: str, note: str = "") -> Decision:
-        """Also pins the key that signed it."""
+        """Also pins the key that signed it, and those of the sites in its masked sums."""
         with self._changing():
             subject, proposal = self._find(wanted)
             if widening.rounds is not None and widening.rounds < (subject.rounds or 0):
@@ -54,6 +54,8 @@ class Approvals:
                 )
             for key in subject.keys[:1]:
                 self.keys.pin(subject.user, key)
+            for site, key in subject.roster:
+                self.keys.pin(site, key, is_user=False)
             decision = replace(
                 _undecided(subject, by),
                 approved=True,

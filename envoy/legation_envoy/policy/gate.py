@@ -5,22 +5,25 @@ import logging
 import re
 import secrets
 import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from legation_envoy.policy import allowance
 from legation_envoy.policy.grant import Grant, Permit
+from legation_envoy.policy.secure_exit import SecureExit
 from legation_envoy.policy.withheld import Message, Withheld
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer
 from legation_shared.errors import AccessDenied, Damaged, InvalidArgument, NotFound
-from legation_shared.experiments.job import MAX_TEXT, Job
+from legation_shared.experiments.blobs import Blob, PiecesBlob
+from legation_shared.experiments.job import FEWEST_IN_A_SUM, MAX_TEXT, Job
 from legation_shared.experiments.metrics import check_examples, check_metrics
 from legation_shared.files import is_disk_full
-from legation_shared.wire.flow import outflow
+from legation_shared.wire.flow import Inflow, outflow
 
 log = logging.getLogger("legation")
 
@@ -42,6 +45,17 @@ class Withdrawn(Exception):
     """The approval no longer holds, so nothing more may leave."""
 
 
+class Result(NamedTuple):
+    """What a task came to."""
+
+    answer: pb.Answer
+    content: Inflow
+    """Holds its parts."""
+    given: Sequence[Blob] = ()
+    """The task's own parts. Only a secure or private job needs them."""
+    output: str = ""
+
+
 class Gate:
     grant: Grant
     """Known from the proposal on."""
@@ -52,6 +66,7 @@ class Gate:
         self.label = f"Experiment {experiment}"
         self._about = {"user": "?", "experiment": experiment}
         self._metric_bytes = 0  # that have left for the last train or validate
+        self._secure: SecureExit | None = None
         self._is_sending = False
         self._turn = asyncio.Lock()
 
@@ -67,6 +82,9 @@ class Gate:
         self.grant, self._most_metric_bytes = grant, allowance.metric_bytes(job)
         self.label = f'Experiment "{job.name}" of user "{job.user}"'
         self._about = {"user": job.user, "experiment": job.name, "digest": grant.subject.digest}
+
+    def mask_with(self, secure: SecureExit) -> None:
+        self._secure = secure
 
     def require_permit(self) -> Permit:
         try:
@@ -105,9 +123,13 @@ class Gate:
     async def pass_failure(self, job: Job, reply: pb.WorkerReply, output: str, hint: str = "") -> None:
         """An exception's message may hold site data, so it goes only where the output does."""
         self.require_permit()
-        text = _described(job, reply.raised) if reply.HasField("raised") else reply.problem[:2000]
+        text, message = reply.problem[:2000], reply.raised.message[:MAX_TEXT]
+        if reply.HasField("raised"):
+            text = _described(job, reply.raised)
+        elif self.grant.access.privacy.secure_sum:  # these words too are the worker's
+            text, message = "What the task returned, or its source, cannot be used.", text
         told = pb.Reply(failure=pb.Failure(text=f"{text}\n{hint}".rstrip()))
-        if message := reply.raised.message[:MAX_TEXT]:
+        if message:
             kept = secrets.token_hex(4)
             log.warning("%s failed, id %s: %s", self.label, kept, message)
             if self.grant.may_read_errors():
@@ -128,19 +150,16 @@ class Gate:
 
     def check_answer(self, job: Job, task: pb.Task, answer: pb.Answer) -> None:
         """Refuses more, or other, than the task asks for."""
-        try:
+        with _refusing():
             check_metrics(answer.metrics)
             check_examples(task.operation, answer.examples)
             allowance.check_sizes(job, task, list(answer.sizes))
-        except InvalidArgument as error:
-            raise Refusal(str(error)) from None
         if answer.metrics and task.operation not in ("train", "validate"):
             raise Refusal(f"It returned metrics from {task.operation}; expected none.")
 
-    async def pass_answer(
-        self, job: Job, task: pb.Task, answer: pb.Answer, content: AsyncIterator[Buffer], output: str, **facts: Any
-    ) -> None:
-        """Checks the grant and the sizes, writes the audit entry with these `facts`, and only then sends."""
+    async def pass_answer(self, job: Job, task: pb.Task, result: Result, **facts: Any) -> None:
+        """Checks the grant and the sizes, masks, writes the audit entry with these `facts`, and only then sends."""
+        answer = result.answer
         permit = self.require_permit()
         self.check_answer(job, task, answer)
         if task.operation == "rank":
@@ -152,9 +171,34 @@ class Gate:
                 f"Its metrics take more than the {self._most_metric_bytes:,} bytes that review showed. Return fewer. "
                 "An AUC or a Confusion gets more room where the source names it."
             )
+        content = result.content.pieces(sum(answer.sizes))
+        if job.roster:
+            assert self._secure
+            parts = [await PiecesBlob.filled(size, result.content.pieces(size)) for size in answer.sizes]
+            with _refusing():
+                offer = await self._secure.offer(task, result.given, answer, parts)
+            answer, content = pb.Answer(sizes=[len(offer)], state=answer.state), _once(offer)
+        await self._record_sent(task, answer, **facts)
+        await self._send(self._with_output(pb.Reply(answer=answer), result.output), content)
+
+    async def pass_step(self, task: pb.Task, request: Buffer) -> None:
+        """Answers a step of a masked sum."""
+        assert self._secure
+        self.require_permit()
+        with _refusing():
+            message = await self._secure.step(
+                task.operation, request, self.grant.access.privacy.secure_sum or FEWEST_IN_A_SUM
+            )
+        if message is None:
+            await self._send(pb.Reply(answer=pb.Answer(state=task.state, is_lost=True)))
+            return
+        answer = pb.Answer(sizes=[message[0]], state=task.state)
+        await self._record_sent(task, answer, masked=True)
+        await self._send(pb.Reply(answer=answer), message[1])
+
+    async def _record_sent(self, task: pb.Task, answer: pb.Answer, **facts: Any) -> None:
         sent = {"round": task.round, "phase": task.operation, "bytes": sum(answer.sizes)}
         await self.record("sent", **sent, metrics=len(answer.metrics) + bool(answer.examples), **facts)
-        await self._send(self._with_output(pb.Reply(answer=answer), output), content)
 
     async def record(self, event: str, **facts: Any) -> None:
         await self.write(lambda: self._audit.record(event, **self._about, **facts))
@@ -208,6 +252,18 @@ class Gate:
             while content and (piece := await anext(content, b"")):
                 await self._call.write(bytes(piece))
             self._is_sending = False
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except InvalidArgument as error:
+        raise Refusal(str(error)) from None
+
+
+async def _once(data: Buffer) -> AsyncIterator[Buffer]:
+    yield data
 
 
 def _public_text(error: Exception) -> str:

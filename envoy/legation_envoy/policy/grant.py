@@ -27,8 +27,7 @@ class Grant:
     def permit(self) -> Permit | None:
         """None while it waits for a decision. Raises AccessDenied if it has been rejected, or its key is refused."""
         subject = self.subject
-        for key in subject.keys:
-            self.keys.check(subject.user, key)
+        self.check()
         decision = holding(subject, self._decided(), datetime.now(UTC))
         if decision and not decision.approved:
             raise AccessDenied(
@@ -40,6 +39,39 @@ class Grant:
             return None
         # The review of 0.1.0, whose jobs have no keys, said that the code could read every dataset.
         return Permit(decision.by, bool(subject.keys), decision.rounds)
+
+    def check(self) -> None:
+        """Raises AccessDenied for what no approval could allow."""
+        subject, fewest = self.subject, self.access.privacy.secure_sum
+        for name, key in (*((subject.user, key) for key in subject.keys), *subject.roster):
+            self.keys.check(name, key)
+        if fewest and len(subject.roster) < fewest:
+            found = f"has {len(subject.roster)}" if subject.roster else "is not masked"
+            raise AccessDenied(
+                f"Its privacy.secure_sum lets answers leave only in a masked sum over at least {fewest} sites, and "
+                f"this one {found}. Use fed.submit(..., secure=True) with that many. A call cannot be masked."
+            )
+
+    def pin_keys(self, site: str) -> None:
+        """For a job that may run. Whoever can invite can invent sites, so only pinned ones count for secure_sum.
+
+        A site that knows no other site yet takes the first roster as it comes, as it does a user's first key.
+        """
+        subject, keys = self.subject, self.keys
+        for key in subject.keys:
+            keys.pin(subject.user, key)
+        peers = {name: key for name, key in subject.roster if name != site}
+        known = keys.known()
+        if self.access.is_owned or not known.pins.keys() - {site, *known.users, *self.access.named_users()}:
+            for name, key in peers.items():
+                keys.pin(name, key, is_user=False)
+        strangers = [name for name, key in peers.items() if not keys.is_pinned(name, key)]
+        if len(subject.roster) - len(strangers) < (fewest := self.access.privacy.secure_sum or 0):
+            commands = "".join(f"\n  legation envoy trust -n {site} {name} {peers[name]}" for name in strangers[:20])
+            raise AccessDenied(
+                f"Its privacy.secure_sum needs {fewest} sites whose keys it has pinned, itself included. Its operator "
+                f"can compare these with what `legation whoami` prints at those sites, and run:{commands}"
+            )
 
     def _decided(self) -> list[Decision]:
         if (revision := self._approvals.revision()) != self._revision:

@@ -25,6 +25,8 @@ class Known:
     revoked: list[str] = field(default_factory=list)
     revocations: dict[str, int] | None = None
     """For each user, how many keys the director last said were revoked."""
+    users: list[str] = field(default_factory=list)
+    """The names that have been served or approved as users."""
     unsigned: list[list[str]] = field(default_factory=list)
     """The user, name and digest of each experiment that was here under 0.1.0, which signed nothing."""
 
@@ -73,15 +75,17 @@ class Keys:
                 f"  legation envoy trust -n {site} {name} {key}"
             )
 
-    def pin(self, name: str, key: str) -> None:
+    def pin(self, name: str, key: str, is_user: bool = True) -> None:
         """Checks a key, and pins it if it is the first under its name."""
-        if not self.is_pinned(name, key):
+        if not self.is_pinned(name, key) or (is_user and name not in self.known().users):
             self.check(name, key)
             with self._changing() as known:
                 self._check(known, name, key)
                 if name not in known.pins:
                     self._audit.record("pinned", name=name, key=key)
                     known.pins[name] = [key]
+                if is_user and name not in known.users:
+                    known.users.append(name)
         self.check(name, key)
 
     def trust(self, name: str, key: str, by: str) -> list[str]:
@@ -115,6 +119,7 @@ class Keys:
             for user, count in revocations.items():
                 if known.revocations is not None and count > known.revocations.get(user, 0):
                     known.pins.setdefault(user, [])
+                    known.users = sorted({*known.users, user})
                     known.unsigned = [entry for entry in known.unsigned if entry[0] != user]
             known.pins = {name: [key for key in keys if key not in new] for name, keys in known.pins.items()}
             known.revocations = dict(revocations)

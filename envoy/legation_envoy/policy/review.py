@@ -44,6 +44,9 @@ class Review:
             yield operation, f'{function}(), with the dataset "{job.datasets[operation]}" as site.data'
         yield "rounds", "any number" if subject.rounds is None else f"{subject.rounds:,}"
         yield "other sites", ", ".join(site for site in proposal.sites if site != self.site) or "none named"
+        for site, key in subject.roster:
+            if site != self.site:
+                yield "site's key", f"{site} {self._pin_of(site, key)}"
         if model.tensors:
             yield "model", f"{model.tensors:,} tensor(s), with the layout {model.layout[:12]}"
         yield "may leave", allowance.in_words(proposal)
@@ -62,9 +65,12 @@ class Review:
     def _key(self, subject: Subject) -> str:
         if not subject.keys:
             return "none, as it was submitted with 0.1.0"
-        if self.approvals.keys.is_pinned(subject.user, subject.keys[0]):
-            return f"{subject.keys[0]} (pinned)"
-        return f"{subject.keys[0]} (NOT PINNED: approving pins it. Ask the user what `legation whoami` prints.)"
+        return self._pin_of(subject.user, subject.keys[0])
+
+    def _pin_of(self, name: str, key: str) -> str:
+        if self.approvals.keys.is_pinned(name, key):
+            return f"{key} (pinned)"
+        return f"{key} (NOT PINNED: approving pins it. Ask them what `legation whoami` prints.)"
 
     def last_approved(self, job: Job) -> tuple[Decision, Job] | None:
         """That user's latest approval that is on record with its source. One that was taken back is no baseline."""

@@ -26,6 +26,8 @@ class Subject:
     layout: str | None = None
     rounds: int | None = None
     """None for any number of calls. These three are also None where an old record does not have them."""
+    roster: tuple[tuple[str, str], ...] = ()
+    """The sites of its masked sums, with their keys."""
 
     @staticmethod
     def of(proposal: Proposal) -> "Subject":
@@ -35,9 +37,8 @@ class Subject:
         bounds = job.purpose, proposal.model.layout or None, rounds
         keys = keys if terms.job else ()
         digest = digest_of([code[0], keys[0], *bounds]) if keys else code[0]
-        return Subject(
-            job.user, job.name, digest, code, job.digest(any_params=True), proposal.revocations, keys, *bounds
-        )
+        about = job.user, job.name, digest, code, job.digest(any_params=True), proposal.revocations
+        return Subject(*about, keys, *bounds, tuple(job.roster.items()))
 
 
 def _signed_terms(proposal: Proposal) -> tuple[Terms, tuple[str, ...]]:
@@ -63,6 +64,7 @@ def check_signed(proposal: Proposal, experiment: str, site: str) -> None:
         "job": terms.job != proposal.job_checksum(),
         "rounds": terms.rounds != proposal.rounds,
         "sites": list(terms.sites) != proposal.sites or site not in terms.sites,
+        "roster": bool(proposal.job.roster) and sorted(proposal.job.roster) != proposal.sites,
     }
     if parts := [part for part in differs if differs[part]]:
         raise InvalidArgument(f"What came is not what the user signed: it differs in its {' and '.join(parts)}.")

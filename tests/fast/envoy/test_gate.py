@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pytest
 from exchanges import job_with
 
-from legation_envoy.policy.gate import Gate, Refusal, Withdrawn
+from legation_envoy.policy.gate import Gate, Refusal, Result, Withdrawn
 from legation_envoy.policy.grant import Permit
 from legation_envoy.policy.subjects import Subject
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.experiments.proposals import Proposal
+from legation_shared.wire.flow import Inflow
 from legation_shared.wire.framing import Incoming, unframed
 
 JOB = job_with(tensors=[("w", "float32", (2,), True)], files={"a.py": "def f():\n    fail()\n"})
@@ -35,7 +36,9 @@ def answering(operation="train", **changes):
         yield b"12345678"
 
     answer = pb.Answer(**{"sizes": [8], "examples": 1} | changes)
-    return lambda gate: gate.pass_answer(JOB, pb.Task(operation=operation, sizes=[5, 8]), answer, content(), "printed")
+    return lambda gate: gate.pass_answer(
+        JOB, pb.Task(operation=operation, sizes=[5, 8]), Result(answer, Inflow(content()), output="printed")
+    )
 
 
 def test_an_answer_is_on_record_before_it_leaves(tmp_path):

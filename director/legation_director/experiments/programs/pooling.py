@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from legation_director.experiments.exchange import Answers, Ask
-from legation_director.experiments.programs.ranking import pooled_areas
+from legation_director.experiments.programs.ranking import Ranges, count_openly, pooled_areas
 from legation_director.experiments.rows import Row, rows_that_count
 from legation_protos.v1.exchange_pb2 import Metric
 from legation_shared.errors import InvalidArgument
@@ -22,6 +22,16 @@ class Scores(NamedTuple):
     pooled: set[tuple[str, str]]
     left_out: set[tuple[str, str]]
     """Each AUC whose scores a site did not count to the end, with that site."""
+    undefined: frozenset[tuple[str, str]] = frozenset()
+    """Each mean that was NaN somewhere that its rows do not show, with words for where."""
+
+    def joined(self, other: "Scores") -> "Scores":
+        return Scores(
+            self.rows + other.rows,
+            self.pooled | other.pooled,
+            self.left_out | other.left_out,
+            self.undefined | other.undefined,
+        )
 
 
 def pool(ask: Ask, answers: Answers) -> Generator[Ask, Answers, Scores]:
@@ -32,7 +42,9 @@ def pool(ask: Ask, answers: Answers) -> Generator[Ask, Answers, Scores]:
         for metric in answer.metrics:
             metrics.setdefault(metric.name, {})[site] = metric
     kinds = {name: _common_kind(ask, name, by_site) for name, by_site in metrics.items()}
-    areas, ranked = yield from pooled_areas(ask, {name: metrics[name] for name in metrics if kinds[name] == "AUC"})
+    ranges = {name: Ranges.coarse(metrics[name]) for name in metrics if kinds[name] == "AUC"}
+    with_scores = sorted({site for name in ranges for site in metrics[name]})
+    areas, ranked = yield from pooled_areas(ask, ranges, with_scores, count_openly)
 
     rows: list[Row] = []
     for site, answer in answers.items():

@@ -4,7 +4,7 @@ Sites count their negatives and positives in ranges of scores. Only the pairs wi
 ranges with most of those are split and counted again, until the doubt is below TOLERANCE.
 """
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from legation_director.experiments.exchange import Answers, Ask
 from legation_protos.v1.exchange_pb2 import Metric
 from legation_shared.encoding import encode, raw_bytes
-from legation_shared.experiments.blobs import MemoryBlob
+from legation_shared.experiments.blobs import JoinedBlob, MemoryBlob
 from legation_shared.experiments.metrics import COARSE_SHIFT, area
 
 TOLERANCE = 0.0005
@@ -37,6 +37,12 @@ class Ranges:
         counts = np.array([np.bincount(places, row, len(bins)) for row in sent[1:]])
         starts = bins.astype(np.uint64) << np.uint64(COARSE_SHIFT)
         return Ranges(starts, np.full(len(bins), COARSE_SHIFT, np.uint64), counts)
+
+    @staticmethod
+    def even(counts: Any, bits: int) -> "Ranges":
+        """From counts for all ranges of one width."""
+        starts = np.arange(counts.shape[1], dtype=np.uint64) << np.uint64(bits)
+        return Ranges(starts, np.full(len(starts), bits, np.uint64), None).counted(counts)
 
     def _doubts(self) -> Any:
         """How far each could move the AUC. Equal scores count half, so a range of one score leaves no doubt."""
@@ -65,22 +71,28 @@ class Ranges:
         return Ranges(self.starts[used], self.bits[used], counts[:, used])
 
 
+Counting = Callable[[Ask], Generator[Ask, Answers, tuple[Any, list[str]]]]
+"""Puts a "rank" ask to the sites. Returns the sum of their parts, end to end, and which sites that covers."""
+
+
+def count_openly(ask: Ask) -> Generator[Ask, Answers, tuple[Any, list[str]]]:
+    answers = yield ask
+    counts = (np.frombuffer(b"".join(JoinedBlob(answer.parts).chunks()), np.uint64) for answer in answers.values())
+    return sum(part.astype(np.float64) for part in counts), list(answers)
+
+
 def pooled_areas(
-    after: Ask, metrics: Mapping[str, Mapping[str, Metric]]
+    after: Ask, ranges: dict[str, Ranges], sites: list[str], count: Counting
 ) -> Generator[Ask, Answers, tuple[dict[str, float], list[str]]]:
-    """Takes the AUCs by name and site. Returns each one's pooled value, and the sites that these cover."""
-    sites = sorted({site for by_site in metrics.values() for site in by_site})
-    ranges = {name: Ranges.coarse(by_site) for name, by_site in metrics.items()}
+    """Takes each AUC's first ranges, from these sites. Returns its pooled value, and the sites that these cover."""
     while not all(found.is_certain() for found in ranges.values()):
         ranges = {name: found.narrowed() for name, found in ranges.items()}
         edges = [MemoryBlob.of(raw_bytes(found.starts)) for found in ranges.values()]
         quorum = replace(after.quorum, sites=after.quorum.sites and min(after.quorum.sites, len(sites)))
         sizes = [range(2 * part.size, 2 * part.size + 1) for part in edges]
         names = MemoryBlob.of(b"".join(encode(list(ranges))))
-        answers = yield Ask("rank", after.round, sites, quorum, [names, *edges], sizes)
-        sites = list(answers)
-        for at, name in enumerate(ranges):
-            parts = [answer.parts[at] for answer in answers.values()]
-            counts = sum(np.frombuffer(part.read(0, part.size), np.uint64).astype(np.float64) for part in parts)
-            ranges[name] = ranges[name].counted(np.reshape(counts, (2, -1)))
+        counts, sites = yield from count(Ask("rank", after.round, sites, quorum, [names, *edges], sizes))
+        for name, found in ranges.items():
+            own, counts = np.split(counts, [2 * len(found.starts)])
+            ranges[name] = found.counted(own.reshape(2, -1))
     return {name: area(found.counts) for name, found in ranges.items()}, sites

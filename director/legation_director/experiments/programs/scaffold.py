@@ -7,7 +7,8 @@ with zeros, and with the mean number of examples. The slots hold the weighted su
 from collections.abc import Sequence
 from dataclasses import replace
 
-from legation_director.experiments.exchange import Answers, Expected
+from legation_director.experiments.exchange import Expected
+from legation_director.experiments.programs.gathering import Gathered
 from legation_director.experiments.programs.program import Allocate, State
 from legation_director.experiments.programs.training import Training
 from legation_director.experiments.record import controls_file, slots_file
@@ -30,13 +31,11 @@ class ScaffoldTraining(Training):
         aggregation.divide_sums(self._controls, _sums(state), total, control)
         return [state.weights, control], [self._form.layout, self._controls]
 
-    def _combine(self, number: int, state: State, answers: Answers) -> State:
-        weights = super()._combine(number, replace(state, slots=None), answers).weights
-        examples = {site: answer.examples for site, answer in answers.items()}
-        changes = [answer.parts[1] for answer in answers.values()]
+    def _combine(self, number: int, state: State, gathered: Gathered) -> State:
+        weights = super()._combine(number, replace(state, slots=None), gathered).weights
         sums = self._allocate(slots_file(number), self.slots_size, b"")
-        aggregation.add_to_sums(self._controls, _sums(state), changes, list(examples.values()), sums)
-        return State(replace(state.progress, examples=state.progress.examples | examples), weights, sums)
+        aggregation.add_to_sums(self._controls, _sums(state), gathered.parts[1], gathered.counts, sums)
+        return State(replace(state.progress, examples=state.progress.examples | gathered.examples), weights, sums)
 
 
 def _sums(state: State) -> Blob | None:

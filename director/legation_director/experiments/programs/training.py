@@ -4,7 +4,9 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 from legation_director.experiments.exchange import Answers, Ask, Expected, Quorum
-from legation_director.experiments.programs.pooling import Scores, pool
+from legation_director.experiments.programs.gathering import Gathered, Gathering, OpenGathering
+from legation_director.experiments.programs.masked import MaskedGathering
+from legation_director.experiments.programs.pooling import Scores
 from legation_director.experiments.programs.program import Allocate, Report, Round, State
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import slots_file, weights_file
@@ -23,6 +25,7 @@ class Training:
         self.operations = list(job.functions) if plan.rounds else ["validate"]
         self._plan, self._allocate, self._form = plan, allocate, job.form
         self._strategy, self._quorum = build_strategy(*plan.strategy), Quorum(plan.min_sites, plan.round_timeout)
+        self._gathering: Gathering = MaskedGathering(job) if job.roster else OpenGathering()
         self._header = job.form.layout.safetensors_header()
         self.slots_size = aggregation.slots_size(job.form.layout, self._strategy)
 
@@ -34,43 +37,42 @@ class Training:
     def round(self, state: State) -> Round:
         if not self._plan.rounds:
             scores = yield from self._validate(0, state.weights)
-            return replace(state, progress=state.progress.after_evaluating(self._plan, *scores)), Report(scores.rows)
+            progress = state.progress.after_evaluating(self._plan, *scores)
+            return replace(state, progress=progress), Report(self._gathering.shown(scores.rows))
         number = state.progress.round + 1
         state, scores = yield from self._train(number, state)
         if "validate" in self.operations:
-            validated = yield from self._validate(number, state.weights)
-            scores = Scores(
-                scores.rows + validated.rows, scores.pooled | validated.pooled, scores.left_out | validated.left_out
-            )
+            scores = scores.joined((yield from self._validate(number, state.weights)))
         files = {weights_file(number): (self._header, state.weights)}
         if state.slots and state.slots.size:
             files[slots_file(number)] = b"", state.slots
-        return replace(state, progress=state.progress.after(self._plan, *scores)), Report(scores.rows, files)
+        progress = state.progress.after(self._plan, *scores)
+        return replace(state, progress=progress), Report(self._gathering.shown(scores.rows), files)
 
     def _validate(self, number: int, weights: Blob) -> Generator[Ask, Answers, Scores]:
         ask = Ask("validate", number, self._plan.sites, self._quorum, [weights])
-        return (yield from pool(ask, (yield ask)))
+        gathered = yield from self._gathering.gather(ask)
+        return (yield from gathered.scoring)
 
     def _train(self, number: int, state: State) -> Generator[Ask, Answers, tuple[State, Scores]]:
         if state.slots:
             state.slots.verify()  # the weights are checked as they are sent
         ask = Ask("train", number, self._plan.sampled(number), self._quorum, *self._parts(state))
-        answers = yield ask
+        gathered = yield from self._gathering.gather(ask)
         try:
-            state = self._combine(number, state, answers)
+            state = self._combine(number, state, gathered)
         except InvalidArgument as error:
             raise InvalidArgument(f"Round {number}, after {self._plan.strategy[0]}: {error}") from None
-        return state, (yield from pool(ask, answers))
+        return state, (yield from gathered.scoring)
 
     def _parts(self, state: State) -> tuple[Sequence[Blob], Sequence[Expected]]:
         """What a site gets to train, and what it gives back."""
         return [state.weights], [self._form.layout]
 
-    def _combine(self, number: int, state: State, answers: Answers) -> State:
+    def _combine(self, number: int, state: State, gathered: Gathered) -> State:
         layout = self._form.layout
         weights = self._allocate(weights_file(number), layout.size, self._header)
         slots = self._allocate(slots_file(number), aggregation.slots_size(layout, self._strategy), b"")
-        updates = [answer.parts[0] for answer in answers.values()]
-        counts = [answer.examples for answer in answers.values()]
+        updates, counts = gathered.parts[0], gathered.counts
         aggregation.aggregate(layout, self._strategy, updates, counts, (state.weights, state.slots), (weights, slots))
         return State(state.progress, weights, slots)
