@@ -13,6 +13,7 @@ SUITES = {
     "experiments": "Experiments",
     "studies": "Studies",
     "sandbox": "The sandbox",
+    "secure": "Secure sums",
     "order": "Local streams",
     "readers": "Readers",
     "served": "Readers through an envoy",
