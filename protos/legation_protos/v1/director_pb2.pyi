@@ -97,7 +97,7 @@ class SiteReport(_message.Message):
     def __init__(self, instance: _Optional[str] = ..., address: _Optional[str] = ..., collections: _Optional[_Iterable[_Union[CollectionReport, _Mapping]]] = ...) -> None: ...
 
 class CollectionReport(_message.Message):
-    __slots__ = ("name", "description", "sample_shape", "target_shape", "datasets", "vocabularies", "trouble", "down", "max_experiments")
+    __slots__ = ("name", "description", "sample_shape", "target_shape", "datasets", "vocabularies", "trouble", "down", "max_experiments", "budget", "charged")
     class VocabulariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +114,8 @@ class CollectionReport(_message.Message):
     TROUBLE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     MAX_EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    CHARGED_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     sample_shape: _containers.RepeatedScalarFieldContainer[str]
@@ -123,7 +125,17 @@ class CollectionReport(_message.Message):
     trouble: str
     down: bool
     max_experiments: int
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., trouble: _Optional[str] = ..., down: bool = ..., max_experiments: _Optional[int] = ...) -> None: ...
+    budget: Budget
+    charged: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., sample_shape: _Optional[_Iterable[str]] = ..., target_shape: _Optional[_Iterable[str]] = ..., datasets: _Optional[_Iterable[_Union[_data_pb2.DatasetInfo, _Mapping]]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., trouble: _Optional[str] = ..., down: bool = ..., max_experiments: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., charged: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Budget(_message.Message):
+    __slots__ = ("epsilon", "delta")
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
+    epsilon: float
+    delta: float
+    def __init__(self, epsilon: _Optional[float] = ..., delta: _Optional[float] = ...) -> None: ...
 
 class Vocabulary(_message.Message):
     __slots__ = ("digest", "line")

@@ -12,7 +12,7 @@ class Opening(_message.Message):
     def __init__(self, experiment: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection", "purpose", "further_datasets", "roster")
+    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection", "purpose", "further_datasets", "roster", "private")
     class Source(_message.Message):
         __slots__ = ("path", "text")
         PATH_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,7 @@ class Job(_message.Message):
     PURPOSE_FIELD_NUMBER: _ClassVar[int]
     FURTHER_DATASETS_FIELD_NUMBER: _ClassVar[int]
     ROSTER_FIELD_NUMBER: _ClassVar[int]
+    PRIVATE_FIELD_NUMBER: _ClassVar[int]
     user: str
     name: str
     sources: _containers.RepeatedCompositeFieldContainer[Job.Source]
@@ -83,7 +84,8 @@ class Job(_message.Message):
     purpose: str
     further_datasets: _containers.RepeatedScalarFieldContainer[str]
     roster: _containers.ScalarMap[str, str]
-    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ..., purpose: _Optional[str] = ..., further_datasets: _Optional[_Iterable[str]] = ..., roster: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    private: str
+    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ..., purpose: _Optional[str] = ..., further_datasets: _Optional[_Iterable[str]] = ..., roster: _Optional[_Mapping[str, str]] = ..., private: _Optional[str] = ...) -> None: ...
 
 class Terms(_message.Message):
     __slots__ = ("experiment", "job", "rounds", "sites", "call", "params")

@@ -250,7 +250,7 @@ class FetchRequest(_message.Message):
     def __init__(self, experiment: _Optional[str] = ..., part: _Optional[_Union[FetchRequest.Part, str]] = ..., which: _Optional[str] = ...) -> None: ...
 
 class Fetched(_message.Message):
-    __slots__ = ("sizes", "round", "plan", "job", "form", "metrics", "events", "source")
+    __slots__ = ("sizes", "round", "plan", "job", "form", "metrics", "events", "source", "charged")
     class Event(_message.Message):
         __slots__ = ("time", "text")
         TIME_FIELD_NUMBER: _ClassVar[int]
@@ -266,6 +266,7 @@ class Fetched(_message.Message):
     METRICS_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CHARGED_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
     round: int
     plan: Plan
@@ -274,4 +275,5 @@ class Fetched(_message.Message):
     metrics: _containers.RepeatedScalarFieldContainer[str]
     events: _containers.RepeatedCompositeFieldContainer[Fetched.Event]
     source: str
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., round: _Optional[int] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., form: _Optional[_Union[_exchange_pb2.Form, _Mapping]] = ..., metrics: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[Fetched.Event, _Mapping]]] = ..., source: _Optional[str] = ...) -> None: ...
+    charged: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., round: _Optional[int] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., form: _Optional[_Union[_exchange_pb2.Form, _Mapping]] = ..., metrics: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[Fetched.Event, _Mapping]]] = ..., source: _Optional[str] = ..., charged: _Optional[_Iterable[str]] = ...) -> None: ...

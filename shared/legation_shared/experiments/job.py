@@ -12,6 +12,7 @@ from legation_shared.encoding import decode, encode
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.forms import Form, Tie
 from legation_shared.experiments.parsing import parse
+from legation_shared.experiments.private import parse_private
 from legation_shared.experiments.tensors import Metadata
 from legation_shared.experiments.weights import Entry
 from legation_shared.identity.principal import DEFAULT_COLLECTION, check_name
@@ -81,6 +82,8 @@ class Job:
     """Those that its code may read beside the operations' own."""
     roster: dict[str, str] = field(default_factory=dict)
     """If its answers are masked: each site, with the id of its key."""
+    private: str = ""
+    """For private training, a `Private` as JSON. It then has no source, and its params are the graphs' constants."""
 
     @cached_property
     def form(self) -> Form:
@@ -97,6 +100,8 @@ class Job:
             parts.append({"datasets": self.further_datasets})
         if self.roster:
             parts.append({"roster": sorted(self.roster.items())})
+        if self.private:
+            parts.append({"private": self.private})
         return digest_of([self.user, parts, None if any_params else self.outline or self.params])
 
     @property
@@ -142,6 +147,7 @@ class Job:
             purpose=self.purpose,
             further_datasets=self.further_datasets,
             roster=self.roster,
+            private=self.private,
         )
 
     @staticmethod
@@ -170,6 +176,7 @@ class Job:
             purpose=message.purpose,
             further_datasets=list(message.further_datasets),
             roster=dict(sorted(message.roster.items())),
+            private=message.private,
         )
         job.check()
         return job
@@ -179,6 +186,12 @@ class Job:
         check_name("experiment", self.name)
         check_name("collection", self.collection)
         _check_source(self.files)
+        if self.private:
+            if self.files or self.attachments or self.controls:
+                raise InvalidArgument(
+                    "Private training runs no code of the user's, so it takes no source, files or Scaffold."
+                )
+            parse_private(self.private).check(self.functions, self.tensors or None)
         if self.roster:
             _check_roster(self.roster, self.functions)
         check_attachments(self.attachments)
