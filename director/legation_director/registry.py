@@ -144,6 +144,7 @@ class Registry:
                 members = self.members(collection.name)
                 site = pb.Site(name=name, online=members.is_online(name), address=report.address, report=collection)
                 site.key, site.report.trouble = keys.get(name, ""), members.trouble(name)
+                site.report.ClearField("charged")
                 found.append(site)
         return found
 

@@ -17,6 +17,7 @@ from legation_envoy.policy.access import AccessPolicy
 from legation_envoy.policy.admission import Admission
 from legation_envoy.policy.approvals import Approvals
 from legation_envoy.policy.keys import Keys
+from legation_envoy.policy.ledger import Ledger
 from legation_envoy.policy.notices import Notices
 from legation_envoy.sandbox.bubblewrap import Sandbox
 from legation_envoy.sandbox.confinement import Confinement
@@ -68,7 +69,7 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         Approvals(folder).check()
         # A throwaway home has no lasting key, yet saved stream states and random draws should outlive it.
         key = b"" if options.local_folders else site_key(folder)
-        collections = _collections(options, configs, key)
+        collections = _collections(options, configs, key, Ledger(folder))
         own_paths = [home.path, *options.configs, *filter(None, [options.invitation])]
         confinement, keys = Confinement(folder, {c.name: c.sandbox for c in collections.all}, own_paths), Keys(folder)
         _mention_unpinned(keys, collections)
@@ -76,7 +77,7 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         await first_of(collections.serve(), _go_online(home, options, resources))
 
 
-def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: bytes) -> Collections:
+def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: bytes, ledger: Ledger) -> Collections:
     is_local, served = bool(options.local_folders), []
     for at, (path, config) in enumerate(configs.items()):
         folder, settings = path.parent, config.sandbox
@@ -86,7 +87,7 @@ def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: b
         sandbox = Sandbox(settings, folder, with_gpu=bool(config.cuda_devices)) if settings else None
         access = AccessPolicy(options.name, path, config, owned=is_local)
         served.append(Collection(path, config, Recipe.of(config, folder, key), access, sandbox))
-    return Collections(options.name, served, all_or_none=is_local)
+    return Collections(options.name, served, ledger, all_or_none=is_local)
 
 
 def _mention_unpinned(keys: Keys, collections: Collections) -> None:

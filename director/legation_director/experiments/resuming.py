@@ -13,6 +13,7 @@ from legation_shared.errors import Conflict, DataChanged, InvalidArgument
 from legation_shared.experiments.job import Job
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.private import parse_private
 from legation_shared.experiments.secure.rules import check_secure
 
 
@@ -44,6 +45,11 @@ def resumed(
         )
     plan.check_new(job.functions)
     check_secure(job, plan)
+    if job.private and rounds > (paid := parse_private(job.private).rounds):
+        raise InvalidArgument(
+            f'The noise of "{record.name}" was set for {paid} rounds. For more, call fed.train_private again with a '
+            "model that holds exp.weights(), which spends another epsilon."
+        )
     if request.HasField("signed"):
         plan = plan.signed(request.signed)
     for site in plan.sites:

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from legation_envoy.experiments.worker import Worker
 from legation_envoy.policy.approvals import Approvals
 from legation_envoy.policy.gate import POLL_SECONDS, Gate, Refusal, Withdrawn
 from legation_envoy.policy.grant import Grant, Permit
+from legation_envoy.policy.private_exit import PrivateExit
 from legation_envoy.policy.requests import Requests
 from legation_envoy.policy.secure_exit import SecureExit
 from legation_envoy.policy.subjects import Subject, check_signed
@@ -25,6 +27,7 @@ from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.errors import AccessDenied, InvalidArgument, NotFound, SourceError
 from legation_shared.experiments.imports import require_packages
 from legation_shared.experiments.job import MAX_JOB_BYTES, MAX_PARAMS_BYTES, Job, check_size
+from legation_shared.experiments.private import parse_private
 from legation_shared.experiments.proposals import MAX_REVIEWED_PARAMS, Proposal, params_summary
 from legation_shared.scratch import Scratch
 from legation_shared.waiting import first_of
@@ -33,6 +36,7 @@ from legation_shared.wire.flow import Inflow
 log = logging.getLogger("legation")
 
 _MAX_PROPOSAL_BYTES = 32 << 20  # without its params
+_PRIVATE_PACKAGES = ("opacus", "torch")
 _QUEUED_SECONDS = 2
 _NO_SANDBOX = (
     "The site runs no task, as its sandbox cannot start. Its operator must install bubblewrap or allow it to run; "
@@ -118,7 +122,9 @@ class Assignment:
             grant.check()
             if proposal.job.roster.get(resources.collections.site) not in (None, resources.own_key_id):
                 raise InvalidArgument("The job names another key for this site than its own. Submit it again.")
-            await asyncio.to_thread(require_packages, proposal.job.packages)
+            await asyncio.to_thread(
+                require_packages, _PRIVATE_PACKAGES if proposal.job.private else proposal.job.packages
+            )
         except (InvalidArgument, NotFound, SourceError) as error:
             raise Refusal(str(error), final=True) from None
         self._operations, self._sites = proposal.operations, proposal.sites
@@ -128,7 +134,11 @@ class Assignment:
             await resources.collections.changes.next()
         if self._collection.catalogue.complete:  # then asking runs nothing, and spares the operator a review
             await self._fingerprints(proposal.job)
-        if not self._collection.access.may_run(proposal.job.user):
+        if proposal.job.private and not proposal.job.outline:  # nobody need review what the budget forbids
+            resources.collections.ledger.check(
+                self._collection.charge_for(self._id, proposal.job), grant.access.privacy
+            )
+        if not grant.unreviewed():
             await self._gate.write(lambda: Requests(resources.folder).add(self._id, proposal))
         return proposal.job_checksum()
 
@@ -152,6 +162,11 @@ class Assignment:
 
     async def _record_start(self, job: Job, permit: Permit) -> None:
         subject = self._gate.grant.subject
+        params = (
+            parse_private(job.private).in_words()
+            if job.private
+            else await asyncio.to_thread(params_summary, job.params)
+        )
         await self._gate.record(
             "started",
             approved_by=permit.by,
@@ -160,7 +175,7 @@ class Assignment:
             collection=job.collection,
             rounds=subject.rounds,
             sites=self._sites,
-            params=await asyncio.to_thread(params_summary, job.params),
+            params=params,
             sandbox=bool(self._collection.sandbox),
         )
 
@@ -188,6 +203,8 @@ class Assignment:
         resources, collection, gate = self._resources, self._collection, self._gate
         with ExitStack() as stack:
             folder = stack.enter_context(closing(await gate.write(lambda: Scratch(for_sockets=True)))).path
+            if job.private:
+                stack.enter_context(self._charging(job))
             if job.attachments:
                 await self._deliver(job, stack.enter_context(resources.deliveries.folder_for_placing()), folder)
             draws = await asyncio.to_thread(self._draws, job, fingerprints)
@@ -207,6 +224,19 @@ class Assignment:
                 feed.serve(worker.listener),
                 worker.watch_caps(),
             )
+
+    @contextmanager
+    def _charging(self, job: Job) -> Iterator[None]:
+        collections, charge = self._resources.collections, self._collection.charge_for(self._id, job)
+        report = partial(asyncio.get_running_loop().call_soon_threadsafe, collections.changes.announce)
+        answers = self._holdings.states_folder(self._id)
+        self._gate.charge_with(PrivateExit(job, charge, collections.ledger, answers, report))
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(collections.ledger.holding(charge, self._collection.access.privacy))
+            except AccessDenied as error:
+                raise Refusal(str(error), final=True) from None
+            yield
 
     async def _deliver(self, job: Job, placed: Path, folder: Path) -> None:
         deliveries = self._resources.deliveries

@@ -17,8 +17,10 @@ _SUMMARISED_BYTES = 64 << 10  # of a call's params; the audit log has only the h
 
 def check_task(task: pb.Task, job: Job, gate: Gate) -> None:
     operations = set(job.functions)
-    if not operations & {"run", "call"}:
-        operations |= {"rank", *STEPS} if job.roster else {"rank"}
+    if not operations & {"run", "call"} and not job.private:
+        operations.add("rank")
+    if job.roster:
+        operations.update(STEPS)
     if task.operation not in operations:
         raise Refusal(f"The job has no operation {task.operation!r:.50}.", final=True)
     if task.operation in ("train", "validate"):

@@ -81,11 +81,13 @@ class Site:
         if self._correction:
             self._correction.apply(model, lr)
 
+    def _survey(self, name: str) -> Survey:
+        with closing(SocketLink(self._socket, (str(name), None))) as link:
+            return Survey(**decode_reply(link.receive_value())[0])
+
     def _source(self, name: str) -> SitesSource:
         if name not in self._sources:
-            with closing(SocketLink(self._socket, (str(name), None))) as link:
-                survey = Survey(**decode_reply(link.receive_value())[0])
-            self._sources[name] = SitesSource([_OwnEndpoint(self._socket, self.name, name, survey)])
+            self._sources[name] = SitesSource([_OwnEndpoint(self._socket, self.name, name, self._survey(name))])
         return self._sources[name]
 
     def __repr__(self) -> str:

@@ -40,6 +40,7 @@ class Supervisor:
     ) -> None:
         self._id, self._job, self._gate, self._worker, self._inflow = experiment, job, gate, worker, inflow
         self._feed = feed
+        self._is_guarded = bool(job.roster or job.private)
         self._validated: list[PiecesBlob] = []
         self._holdings, self._states = holdings, States(holdings.states_folder(experiment))
         self._task: pb.Task | None = None  # while the worker is at it
@@ -60,11 +61,11 @@ class Supervisor:
             await gate.tell_error(refusal, worker.take_output())
 
     async def report_progress(self) -> None:
-        """The samples are counted here, as the worker reads them. A secure job's counts stay at the site."""
+        """The samples are counted here, as the worker reads them. A secure or private job's counts stay here."""
         told = None
         while True:
             await asyncio.sleep(_NEWS_SECONDS)
-            if self._task and not self._job.roster and (count := self._feed.samples_read.total()):
+            if self._task and not self._is_guarded and (count := self._feed.samples_read.total()):
                 news = f"{self._task.operation}, {count:,} samples read"
                 if (self._task.round, news) != told:
                     told = self._task.round, news
@@ -83,9 +84,12 @@ class Supervisor:
     async def _run_task(self, task: pb.Task, draws: Draws) -> pb.WorkerReply | None:
         """Returns the worker's reply if that is no answer."""
         state = await self._state_of(task)
+        given = await self._parts_of(task) if self._is_guarded else []
+        if repeated := await self._gate.recall(task, given):
+            await self._gate.pass_answer(self._job, task, repeated, repeated=True)
+            return None
         self._task = task
         self._feed.samples_read.clear()
-        given = await self._parts_of(task) if self._job.roster else []
         facts = await self._hand_over(task, given, state, draws)
         reply = await self._reply()
         self._task = None

@@ -6,6 +6,7 @@ import socket
 import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from legation_shared.files import is_disk_full
 from legation_shared.order.determinism import guaranteed_determinism
 from legation_shared.processes import exit_now
 from legation_shared.wire.framing import blank, fill, framed, receive, send, unframed
+
+if TYPE_CHECKING:
+    from legation_envoy.private.tasks import PrivateTasks
 
 
 def _write_code(envoy: socket.socket, job: Job, folder: Path) -> None:
@@ -40,13 +44,21 @@ def _write_code(envoy: socket.socket, job: Job, folder: Path) -> None:
         send(envoy, [framed(pb.WorkerReply(stalled=False))])
 
 
+def _tasks(envoy: socket.socket, job: Job, site: Site, code: Path) -> "Tasks | PrivateTasks":
+    if job.private:
+        from legation_envoy.private.tasks import PrivateTasks
+
+        return PrivateTasks(job, site)
+    _write_code(envoy, job, code)
+    return Tasks(job, site, code)
+
+
 def _serve(envoy: socket.socket) -> None:
     start, folder = unframed(pb.WorkerStart, receive(envoy)), Path.cwd()
     if start.HasField("caps"):
         submit_to_caps(envoy, start.caps)
     job = Job.from_message(start.job, bytes(fill(envoy, blank(start.job.params_size))))
-    _write_code(envoy, job, folder / "code")
-    tasks = Tasks(job, Site(start.site, start.device, folder, job.attachments), folder / "code")
+    tasks = _tasks(envoy, job, Site(start.site, start.device, folder, job.attachments), folder / "code")
     process, validated = os.getpid(), blank(0)
     with guaranteed_determinism() if job.deterministic else nullcontext():
         response = tasks.load()

@@ -115,7 +115,7 @@ class DirectorLink:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the listening side learns why
             while True:
                 changed = self._collections.changes.mark()
-                report = pb.SiteReport(collections=[collection.report() for collection in self._collections.all])
+                report = pb.SiteReport(collections=self._collections.reports())
                 report.MergeFrom(self._own)
                 await call.write(report)
                 while not await _is_set_within(changed, _HEARTBEAT_SECONDS):

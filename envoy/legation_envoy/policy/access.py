@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from legation_envoy.config import Access, ShardConfig, load_config
@@ -28,6 +29,9 @@ class AccessPolicy:
     def may_run(self, user: str) -> bool:
         return self._is_listed(user, self._access.run)
 
+    def may_train_privately(self, user: str) -> bool:
+        return self._is_listed(user, self._access.private)
+
     def may_read_errors(self, user: str) -> bool:
         """Tasks' messages and output hold no more than the data, which some may stream anyway."""
         return self._is_listed(user, self._access.errors) or self.may_stream(user)
@@ -43,7 +47,7 @@ class AccessPolicy:
                 f"access: {{stream: [{user}]}}"
             )
 
-    async def follow_config(self) -> None:
+    async def follow_config(self, on_change: Callable[[], None]) -> None:
         """Applies a changed `access` or `privacy` once the file has held still, and so is not being saved."""
         applied = seen = b""
         while True:
@@ -55,6 +59,7 @@ class AccessPolicy:
             if seen == before != applied:
                 applied = seen
                 self._reload()
+                on_change()
 
     def _reload(self) -> None:
         try:

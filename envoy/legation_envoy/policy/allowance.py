@@ -36,5 +36,8 @@ def in_words(proposal: Proposal) -> str:
         return f"whatever the function returns, up to {MAX_RESULT_BYTES:,} bytes in each call"
     weights = proposal.model.update_bytes if "train" in job.functions else 0
     metrics = metric_bytes(job) * len(job.functions)
+    if job.private:
+        metrics = 8 * (len(job.functions) - 1)
+    noised = ", all with noise" if job.private else ""
     masked = f", only within a masked sum over {len(job.roster)} sites" if job.roster else ""
-    return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes{masked}"
+    return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes{noised}{masked}"

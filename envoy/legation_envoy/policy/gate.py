@@ -8,11 +8,13 @@ import traceback
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from legation_envoy.policy import allowance
 from legation_envoy.policy.grant import Grant, Permit
+from legation_envoy.policy.private_exit import PrivateExit
 from legation_envoy.policy.secure_exit import SecureExit
 from legation_envoy.policy.withheld import Message, Withheld
 from legation_protos.v1 import exchange_pb2 as pb
@@ -23,7 +25,7 @@ from legation_shared.experiments.blobs import Blob, PiecesBlob
 from legation_shared.experiments.job import FEWEST_IN_A_SUM, MAX_TEXT, Job
 from legation_shared.experiments.metrics import check_examples, check_metrics
 from legation_shared.files import is_disk_full
-from legation_shared.wire.flow import Inflow, outflow
+from legation_shared.wire.flow import CHUNK_BYTES, Inflow, outflow
 
 log = logging.getLogger("legation")
 
@@ -67,6 +69,7 @@ class Gate:
         self._about = {"user": "?", "experiment": experiment}
         self._metric_bytes = 0  # that have left for the last train or validate
         self._secure: SecureExit | None = None
+        self._private: PrivateExit | None = None
         self._is_sending = False
         self._turn = asyncio.Lock()
 
@@ -85,6 +88,25 @@ class Gate:
 
     def mask_with(self, secure: SecureExit) -> None:
         self._secure = secure
+
+    def charge_with(self, private: PrivateExit) -> None:
+        self._private = private
+
+    async def recall(self, task: pb.Task, given: Sequence[Blob]) -> Result | None:
+        """For a private job, charges the budget, and returns what has left for this task before."""
+        if not self._private:
+            return None
+        self.require_permit()
+        with _refusing():
+            stored = await self.write(partial(self._private.recall, task, given[0], self.grant.access.privacy))
+        return await _stored_result(stored, given) if stored else None
+
+    async def _kept(self, task: pb.Task, result: Result) -> Result:
+        assert self._private
+        parts = [piece async for piece in result.content.pieces(sum(result.answer.sizes))]
+        with _refusing():
+            stored = await self.write(partial(self._private.keep, task, result.given[0], result.answer, parts))
+        return await _stored_result(stored, result.given)
 
     def require_permit(self) -> Permit:
         try:
@@ -126,7 +148,7 @@ class Gate:
         text, message = reply.problem[:2000], reply.raised.message[:MAX_TEXT]
         if reply.HasField("raised"):
             text = _described(job, reply.raised)
-        elif self.grant.access.privacy.secure_sum:  # these words too are the worker's
+        elif self.grant.access.privacy.secure_sum and not job.private:  # these words too are the worker's
             text, message = "What the task returned, or its source, cannot be used.", text
         told = pb.Reply(failure=pb.Failure(text=f"{text}\n{hint}".rstrip()))
         if message:
@@ -171,13 +193,16 @@ class Gate:
                 f"Its metrics take more than the {self._most_metric_bytes:,} bytes that review showed. Return fewer. "
                 "An AUC or a Confusion gets more room where the source names it."
             )
+        if job.private:
+            result = await self._kept(task, result)
+            answer = result.answer
         content = result.content.pieces(sum(answer.sizes))
         if job.roster:
             assert self._secure
             parts = [await PiecesBlob.filled(size, result.content.pieces(size)) for size in answer.sizes]
             with _refusing():
                 offer = await self._secure.offer(task, result.given, answer, parts)
-            answer, content = pb.Answer(sizes=[len(offer)], state=answer.state), _once(offer)
+            answer, content = pb.Answer(sizes=[len(offer)], state=answer.state), _chunked(offer)
         await self._record_sent(task, answer, **facts)
         await self._send(self._with_output(pb.Reply(answer=answer), result.output), content)
 
@@ -258,12 +283,18 @@ class Gate:
 def _refusing() -> Iterator[None]:
     try:
         yield
-    except InvalidArgument as error:
+    except (AccessDenied, InvalidArgument) as error:
         raise Refusal(str(error)) from None
 
 
-async def _once(data: Buffer) -> AsyncIterator[Buffer]:
-    yield data
+async def _chunked(data: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), CHUNK_BYTES):
+        yield data[start : start + CHUNK_BYTES]
+
+
+async def _stored_result(stored: bytes, given: Sequence[Blob]) -> Result:
+    content = Inflow(_chunked(stored))
+    return Result(await content.message(pb.Answer), content, given)
 
 
 def _public_text(error: Exception) -> str:

@@ -33,12 +33,20 @@ class Grant:
             raise AccessDenied(
                 f"The site's operator rejected the experiment. Reason: {decision.reason or 'none given'}"
             )
-        if self.access.may_run(subject.user):
-            return Permit("access.run")
+        if unreviewed := self.unreviewed():
+            return unreviewed
         if not decision:
             return None
         # The review of 0.1.0, whose jobs have no keys, said that the code could read every dataset.
         return Permit(decision.by, bool(subject.keys), decision.rounds)
+
+    def unreviewed(self) -> Permit | None:
+        """What the config lets it do without a decision."""
+        if self.access.may_run(self.subject.user):
+            return Permit("access.run")
+        if self.subject.is_private and self.access.may_train_privately(self.subject.user):
+            return Permit("access.private", is_bounded=True)
+        return None
 
     def check(self) -> None:
         """Raises AccessDenied for what no approval could allow."""

@@ -1,6 +1,7 @@
 """What the operator is shown of a request."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from legation_envoy.policy.subjects import Subject
 from legation_envoy.sandbox.confinement import recorded
 from legation_shared.errors import Damaged
 from legation_shared.experiments.job import Job
+from legation_shared.experiments.private import parse_private
 from legation_shared.experiments.proposals import Proposal
 
 _DIFFED_LINES = 5000  # a diff takes quadratic time at worst
@@ -40,7 +42,9 @@ class Review:
         yield "digest", subject.digest
         yield "collection", job.collection
         yield "datasets", ", ".join(f'"{name}"' for name in job.all_datasets) if subject.keys else "all"
-        for operation, function in job.functions.items():
+        if job.private:
+            yield "private", parse_private(job.private).in_words()
+        for operation, function in () if job.private else job.functions.items():
             yield operation, f'{function}(), with the dataset "{job.datasets[operation]}" as site.data'
         yield "rounds", "any number" if subject.rounds is None else f"{subject.rounds:,}"
         yield "other sites", ", ".join(site for site in proposal.sites if site != self.site) or "none named"
@@ -77,7 +81,7 @@ class Review:
         approvals = [decision for decision in self.decided.values() if decision.approved and decision.user == job.user]
         for decision in sorted(approvals, key=lambda decision: decision.time, reverse=True):
             try:
-                if kept := self.approvals.sources.get(decision.digest):
+                if (kept := self.approvals.sources.get(decision.digest)) and not kept.job.private:
                     return decision, kept.job
             except Damaged:
                 break
@@ -85,6 +89,9 @@ class Review:
 
     def source(self, job: Job, whole: bool) -> list[str]:
         """The lines of the source or, unless `whole`, of how it differs from the last that was approved."""
+        if job.private:
+            counts = Counter(node.operator for graph in parse_private(job.private).graphs.values() for node in graph)
+            return ["", "The model is data, made of: " + ", ".join(f"{count} {name}" for name, count in counts.items())]
         if whole or not (last := self.last_approved(job)):
             return _listing(job)
         decision, before = last

@@ -28,6 +28,7 @@ class Subject:
     """None for any number of calls. These three are also None where an old record does not have them."""
     roster: tuple[tuple[str, str], ...] = ()
     """The sites of its masked sums, with their keys."""
+    is_private: bool = False
 
     @staticmethod
     def of(proposal: Proposal) -> "Subject":
@@ -38,7 +39,7 @@ class Subject:
         keys = keys if terms.job else ()
         digest = digest_of([code[0], keys[0], *bounds]) if keys else code[0]
         about = job.user, job.name, digest, code, job.digest(any_params=True), proposal.revocations
-        return Subject(*about, keys, *bounds, tuple(job.roster.items()))
+        return Subject(*about, keys, *bounds, tuple(job.roster.items()), bool(job.private))
 
 
 def _signed_terms(proposal: Proposal) -> tuple[Terms, tuple[str, ...]]:

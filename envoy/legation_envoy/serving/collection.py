@@ -10,15 +10,19 @@ from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.descriptor import Recipe
 from legation_envoy.loading.loaders import LoaderPool
 from legation_envoy.policy.access import AccessPolicy
+from legation_envoy.policy.ledger import Charge, Ledger
 from legation_envoy.sandbox.bubblewrap import Sandbox
 from legation_envoy.serving.gathering import Gatherer
-from legation_protos.v1.director_pb2 import CollectionReport
+from legation_protos.v1.director_pb2 import Budget, CollectionReport
 from legation_shared.errors import NotFound, Unavailable, choices
+from legation_shared.experiments.job import Job
+from legation_shared.experiments.private import parse_private
 from legation_shared.identity.principal import DEFAULT_COLLECTION
 from legation_shared.waiting import Changes, first_of
 
 log = logging.getLogger("legation")
 
+_CHARGES_REPORTED = 1000
 _STRAGGLER_SECONDS = 5  # that the others get once one collection has loaded, before the site goes online without them
 
 
@@ -49,7 +53,7 @@ class Collection:
                     await asyncio.to_thread(self.sandbox.check)
                 self.gatherer, self.is_loaded = Gatherer(self.catalogue, loaders), True
                 changes.announce()
-                await first_of(self.access.follow_config(), self.catalogue.watch_reads())
+                await first_of(self.access.follow_config(changes.announce), self.catalogue.watch_reads())
         except Exception as error:
             self.is_loaded, self.failure = False, error
             changes.announce()
@@ -59,21 +63,32 @@ class Collection:
         state = "has failed to load" if self.failure else "is still loading"
         return f'its collection "{self.name}" {state}'
 
-    def report(self) -> CollectionReport:
+    def charge_for(self, experiment: str, job: Job) -> Charge:
+        private = parse_private(job.private)
+        return Charge(experiment, job.digest(), self.name, self._fingerprints(), private.epsilon, private.delta)
+
+    def _fingerprints(self) -> list[str]:
+        return sorted(survey.fingerprint for survey in self.catalogue.surveys.values() if survey.length)
+
+    def report(self, ledger: Ledger) -> CollectionReport:
         if not self.is_loaded:
             return CollectionReport(name=self.name, down=True, trouble=self.trouble())
         report = self.catalogue.report()
         report.name, report.max_experiments = self.name, self.config.max_experiments
+        if left := ledger.left(self.access.privacy, self.name, self._fingerprints()):
+            report.budget.CopyFrom(Budget(epsilon=float(left.epsilon), delta=float(left.delta)))
+        charged = [charge.experiment for charge in ledger.charges.values() if charge.collection == self.name]
+        report.charged.extend(charged[-_CHARGES_REPORTED:])
         return report
 
 
 class Collections:
     """One that hangs or fails leaves the others up."""
 
-    def __init__(self, site: str, collections: list[Collection], all_or_none: bool) -> None:
+    def __init__(self, site: str, collections: list[Collection], ledger: Ledger, all_or_none: bool) -> None:
         """`all_or_none` makes any failure fatal, for a LocalFederation, whose logs nobody reads."""
         self.site, self.all, self._all_or_none = site, collections, all_or_none
-        self.changes = Changes()
+        self.ledger, self.changes = ledger, Changes()
 
     async def serve(self) -> None:
         """Raises once none is left."""
@@ -96,6 +111,9 @@ class Collections:
             async with asyncio.timeout(_STRAGGLER_SECONDS):
                 while not all(collection.is_loaded or collection.failure for collection in self.all):
                     await self.changes.next()
+
+    def reports(self) -> list[CollectionReport]:
+        return [collection.report(self.ledger) for collection in self.all]
 
     def data_paths(self) -> set[Path]:
         return {path for collection in self.all for path in collection.data_paths}

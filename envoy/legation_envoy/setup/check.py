@@ -49,6 +49,11 @@ async def _check_config(path: Path, config: ShardConfig) -> None:
                 print(printable(vocabulary.line(key)))
         print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
         print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
+        if config.privacy.epsilon is not None:
+            users, budget = ", ".join(config.access.private) or "nobody without review", config.privacy
+            print(f"private:      {users}, within epsilon {budget.epsilon:g} and delta {budget.delta:g} in all")
+        if config.privacy.secure_sum:
+            print(f"answers:      only in masked sums over at least {config.privacy.secure_sum} sites")
         print(f"sees errors:  {', '.join(config.access.errors) or 'only those who may stream'}")
         _show_sandbox(path, config, catalogue.data_paths)
         if not catalogue.surveys:
