@@ -231,3 +231,25 @@ class Telling:
 class Stuck:
     def __init__(self):
         time.sleep(3600)
+
+
+class Separable:
+    """Two classes that the first feature tells apart. With `is_spoilt`, some records are as bad as can be."""
+
+    def __init__(self, seed=0, size=600, is_spoilt=False):
+        self.x = np.random.default_rng(seed).normal(size=(size, 5))
+        self.is_spoilt, self.dataset_types = is_spoilt, ("train", "val")
+
+    def get_dataset(self, dataset_type):
+        return self
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        x, y = self.x[index], int(self.x[index, 0] > 0)
+        if self.is_spoilt and 501 <= index < 506:
+            if index == 501:
+                raise OSError(SECRET)
+            return [(x * np.nan, y), (x * 1e300, y), (x, 99), (x[:3], y)][index - 502]
+        return x, y

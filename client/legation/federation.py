@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from legation.data.dummy import DummyShardDescriptor
 from legation.data.dummy_shard import DummyShard
-from legation.experiments.declared import Declared
+from legation.experiments.declared import Declared, Work
 from legation.experiments.experiment import Experiment, Experiments
 from legation.remote.connection import Connection
 from legation.remote.endpoint import RemoteEndpoint, open_endpoint
 from legation.shards import Shards
 from legation_protos.v1.experiments_pb2 import ExperimentRequest
 from legation_shared.errors import InvalidArgument, Timeout, Unavailable, whole_number
+from legation_shared.experiments.private import fields_of
 from legation_shared.experiments.strategies import FedAvg, Strategy, describe_strategy
+from legation_shared.extras import needing
 from legation_shared.identity.home import Home
 from legation_shared.identity.principal import DEFAULT_COLLECTION, check_name
 from legation_shared.streams.dataset import Dataset
@@ -150,9 +152,9 @@ class Federation:
             datasets: Those that the code reads with `site.dataset(name)`. An approval covers no others.
             secure: Mask the sites' answers, so that the director learns only their sum. It needs three sites.
         """
-        tasks = {} if train is None else {"train": (train, train_on)}
-        if validate is not None:
-            tasks["validate"] = validate, validate_on
+        given = {"train": train, "validate": validate}
+        functions = {operation: function for operation, function in given.items() if function is not None}
+        names = {"train": train_on, "validate": validate_on}
         shards = self._registered()
         sites = shards.select(sites)
         settings = {
@@ -167,10 +169,70 @@ class Federation:
             "keep_rounds": keep_rounds,
             "patience": None if patience is None else whole_number("patience", patience, 1),
         }
-        if not tasks:
+        if not functions:
             raise InvalidArgument("There is neither a train nor a validate function. Pass one.")
         declared = Declared(purpose, datasets, files, shards.roster(sites, secure))
-        return self._submit(name, tasks, weights, params, declared, settings)
+        work = Work({operation: names[operation] for operation in functions}, functions, weights, params)
+        return self._submit(name, work, declared, settings)
+
+    def train_private(
+        self,
+        model: Any,
+        loss: Callable[..., Any],
+        rounds: int,
+        *,
+        epsilon: float,
+        delta: float,
+        batch_size: int = 64,
+        steps: int = 10,
+        lr: float = 0.1,
+        clip: float = 1.0,
+        validate: bool | Callable[..., Any] = False,
+        best: tuple[str, str] | None = None,
+        name: str | None = None,
+        train_on: str = "train",
+        validate_on: str | None = None,
+        strategy: Strategy = FedAvg(),  # noqa: B008 (it is frozen)
+        sites: Iterable[str] | str | None = None,
+        keep_rounds: int = 1,
+        purpose: str = "",
+        secure: bool = False,
+    ) -> Experiment:
+        """Starts training with differential privacy for each record. None of your code runs at the sites.
+
+        Args:
+            model: An `nn.Module` in float32. Parameters that need no gradient stay as they are.
+            loss: `loss(output, target)`, for a batch of one record.
+            epsilon, delta: What the whole experiment spends at each site. Each works out its noise from these.
+            batch_size: How many records a step draws, on average.
+            steps: Of SGD, at each site in each round.
+            clip: The most that one record's gradient may measure.
+            validate: True for a noised accuracy after each round, or a `score(output, target)` from 0 to 1.
+            validate_on: "val" by default. Naming one turns validation on.
+        """
+        with needing("private"):
+            from legation.experiments.private import private_job
+        shards = self._registered()
+        sites = shards.select(sites)
+        validate = validate or validate_on is not None
+        if best and not validate:
+            raise InvalidArgument("Private training reports no loss, so best needs validate=True.")
+        asked = {"epsilon": epsilon, "delta": delta, "rounds": rounds, "steps": steps, "batch_size": batch_size}
+        fields = fields_of(shards.structure(sites, train_on), train_on)
+        private, weights, constants = private_job(model, loss, validate, fields, asked | {"lr": lr, "clip": clip})
+        datasets = {"train": train_on} | ({"validate": validate_on or "val"} if validate else {})
+        settings: dict[str, Any] = {"sites": sites, "rounds": rounds, "strategy": describe_strategy(strategy)}
+        settings |= {"best": best, "keep_rounds": keep_rounds}
+        declared = Declared(purpose, roster=shards.roster(sites, secure))
+        return self._submit(name, Work(datasets, {}, weights, constants, private.to_json()), declared, settings)
+
+    def budgets(self) -> dict[str, tuple[float, float]]:
+        """The epsilon and the delta that each site has left. They are infinite where it has set no budget."""
+        reports = {site.name: site.report for site in self._connection.sites() if site.report.name == self._collection}
+        return {
+            name: (report.budget.epsilon, report.budget.delta) if report.HasField("budget") else (math.inf, math.inf)
+            for name, report in reports.items()
+        }
 
     def _submit(self, *arguments: Any) -> Experiment:
         from legation.experiments import submission  # slow to import, which most commands can spare
@@ -207,9 +269,8 @@ class Federation:
         if not isinstance(timeout, Real | None):
             raise InvalidArgument(f"timeout is {timeout!r:.100}; expected a number of seconds, or None.")
         settings = {"sites": self._registered().select(sites), "seed": seed}
-        experiment = self._submit(
-            None, {"call": (function, "train")}, {}, None, Declared(purpose, datasets, files), settings
-        )
+        work = Work({"call": "train"}, {"call": function}, {})
+        experiment = self._submit(None, work, Declared(purpose, datasets, files), settings)
         return Calls(self._connection, experiment, function, timeout)
 
     def run(
@@ -226,9 +287,8 @@ class Federation:
     ) -> dict[str, Any]:
         """`function(site, **params)` from each site, by site name. It needs approval as an experiment does."""
         settings = {"sites": self._registered().select(sites), "seed": seed}
-        call = self._submit(
-            None, {"run": (function, "train")}, {}, params, Declared(purpose, datasets, files), settings
-        )
+        work = Work({"run": "train"}, {"run": function}, {}, params)
+        call = self._submit(None, work, Declared(purpose, datasets, files), settings)
         try:
             return call.wait(timeout)._results()
         finally:

@@ -119,6 +119,14 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
     def _grid(self) -> Grid:
         return _grid(self._shards.values())
 
+    def structure(self, sites: list[str], dataset: str) -> Structure:
+        """That of a dataset's samples, at the first of these sites that has reported it."""
+        for site in sites:
+            if (survey := self._surveys[site].get(dataset)) and survey.structure:
+                return survey.structure
+        known = sorted({name for site in sites for name in self._surveys[site]})
+        raise NotFound(f'None of these sites has reported a dataset "{dataset}". {choices(dataset, known)}')
+
     def roster(self, sites: list[str], secure: object) -> dict[str, str]:
         """The sites with their keys if `secure`, and otherwise none."""
         if not isinstance(secure, bool):

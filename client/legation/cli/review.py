@@ -53,9 +53,9 @@ def _show(review: "Review", proposal: "Proposal", digest: str, full: bool, same_
     whole = f"legation envoy review -n {site} --full {digest}"
     if shown != lines:
         say(f"\nThis was shortened. Read all of it before you approve: {whole}")
-    elif not (full or same_as) and review.last_approved(job):
+    elif not (full or same_as or job.private) and review.last_approved(job):
         say(f"\nFor the whole source: {whole}")
-    say("\nThe code can put anything that it reads into what it returns.")
+    say("" if job.private else "\nThe code can put anything that it reads into what it returns.")
     say(f"  legation envoy approve -n {site} {digest}\n  legation envoy reject -n {site} {digest}\n")
 
 
@@ -103,7 +103,7 @@ def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
         wanted = subject.digest.startswith(digest) if digest else state.is_waiting(subject)
         if wanted and subject.digest not in shown:
             shown.add(subject.digest)
-            source = digest_of([job.user, job.files, job.attachments])
+            source = digest_of([job.user, job.files, job.attachments, job.private])
             try:
                 _show(state, request, subject.digest, full, sources_shown.get(source))
                 sources_shown.setdefault(source, job.name)

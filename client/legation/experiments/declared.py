@@ -1,13 +1,27 @@
-"""What a site's operator is told of an experiment beside its code."""
+"""The parts of a submission, as the researcher gave them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+Functions = dict[str, Callable[..., Any]]
+
+
+class Work(NamedTuple):
+    """What the sites are to run."""
+
+    datasets: dict[str, str]
+    """By operation."""
+    functions: Functions
+    """By operation. Private training has none."""
+    weights: Any
+    params: Any = None
+    private: str = ""
 
 
 class Declared(NamedTuple):
-    """As the researcher gave them."""
+    """What a site's operator is told beside that."""
 
     purpose: Any
-    datasets: Any
-    files: Any
+    datasets: Any = ()
+    files: Any = None
     roster: Mapping[str, str] = {}

@@ -18,10 +18,11 @@ from legation.remote.replies import Replies
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_protos.v1.exchange_pb2 import Terms
-from legation_shared.errors import InvalidArgument, LegationError, whole_number
+from legation_shared.errors import InvalidArgument, LegationError, NotFound, whole_number
 from legation_shared.experiments.forms import Form
 from legation_shared.experiments.job import Outcome
 from legation_shared.experiments.plan import Plan
+from legation_shared.experiments.private import Private, parse_private
 from legation_shared.experiments.signatures import sign
 from legation_shared.experiments.strategies import build_strategy
 from legation_shared.experiments.tensors import unpack
@@ -119,7 +120,7 @@ class Experiment(Tabular):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The arguments of `fed.submit`, but for the functions, the weights and the name."""
+        """The arguments of `fed.submit` or `fed.train_private`, but for the functions, the weights and the name."""
         fetched, [params] = self._fetch("SETTINGS")
         plan = Plan.from_message(fetched.plan)
         settings = {name: value for name, value in vars(plan).items() if name not in ("paths", "signatures")}
@@ -127,7 +128,19 @@ class Experiment(Tabular):
         settings |= {name: datasets[name] for name in ("train_on", "validate_on") if name in datasets}
         settings |= {"purpose": fetched.job.purpose, "datasets": list(fetched.job.further_datasets)}
         settings["secure"] = bool(fetched.job.roster)
+        if fetched.job.private:
+            return _private_settings(settings, plan, parse_private(fetched.job.private))
         return settings | {"strategy": build_strategy(*plan.strategy), "params": unpack(params), "files": plan.paths}
+
+    @property
+    def privacy(self) -> dict[str, tuple[float, float]]:
+        """The epsilon and the delta that it has spent at each site. A site charges all of it before the first step."""
+        fetched, _ = self._fetch("SETTINGS")
+        if not fetched.job.private:
+            raise NotFound(f'Experiment "{self.name}" was not made by fed.train_private, so no epsilon holds for it.')
+        private = parse_private(fetched.job.private)
+        spent = dict.fromkeys(fetched.charged, (private.epsilon, private.delta))
+        return dict.fromkeys(fetched.plan.sites, (0.0, 0.0)) | spent
 
     def weights(self, which: str | int = "last") -> Weights:
         """The "last", the "best" or a round's, where 0 is the first. They come in the form submitted."""
@@ -242,6 +255,13 @@ class Experiments(Tabular, Sequence[Experiment]):
 
     def _grid(self) -> Grid:
         return _summary(self._found)
+
+
+def _private_settings(common: dict[str, Any], plan: Plan, private: Private) -> dict[str, Any]:
+    """Those that `fed.train_private` takes."""
+    kept = "sites", "rounds", "best", "keep_rounds", "train_on", "validate_on", "purpose", "secure"
+    own = {name: getattr(private, name) for name in ("epsilon", "delta", "batch_size", "steps", "lr", "clip")}
+    return {name: common[name] for name in kept if name in common} | own | {"strategy": build_strategy(*plan.strategy)}
 
 
 def _user_name(user: object) -> str:

@@ -2,13 +2,13 @@
 
 import inspect
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
 from legation.experiments import attaching
-from legation.experiments.declared import Declared
+from legation.experiments.declared import Declared, Functions, Work
 from legation.remote.connection import Connection
 from legation.shipping.bundle import bundle, needed_packages
 from legation_protos.v1 import experiments_pb2 as pb
@@ -31,41 +31,31 @@ from legation_shared.wire.framing import framed, to_messages
 
 _QUICK_BYTES = 1 << 16  # less than this holds up no ping on any link
 
-Functions = dict[str, Callable[..., Any]]
-Operations = dict[str, tuple[Callable[..., Any], str]]  # for each operation, its function and its dataset
-
 
 def submit(
-    connection: Connection,
-    collection: str,
-    name: str | None,
-    tasks: Operations,
-    weights: Any,
-    params: Any,
-    declared: Declared,
-    settings: dict[str, Any],
+    connection: Connection, collection: str, name: str | None, work: Work, declared: Declared, settings: dict[str, Any]
 ) -> str:
     """Returns the experiment's id. `settings` are the fields of a `Plan`."""
     if settings.get("seed") is None:
         settings = settings | {"seed": secrets.randbits(53)}
     paths = attaching.absolute_paths({} if declared.files is None else declared.files)
     plan, key = parse(Plan, settings | {"paths": paths}), secrets.token_hex(16)
-    functions = {operation: function for operation, (function, _) in tasks.items()}
-    for operation, function in functions.items():
+    for operation, function in work.functions.items():
         if not callable(function):
             raise InvalidArgument(f"The {operation} function is {function!r:.100}; expected a function.")
-    plan.check_new(functions)
-    _check_determinism(plan, functions)
-    weights = weights.state_dict() if hasattr(weights, "state_dict") else weights
+    plan.check_new(work.datasets)
+    _check_determinism(plan, work)
+    weights = work.weights.state_dict() if hasattr(work.weights, "state_dict") else work.weights
     form = Form.of(weights)
-    packed = pack_params({} if params is None else params, {} if "call" in functions else functions)
-    sources, names = bundle(functions)
+    params = {} if work.params is None else work.params
+    packed = pack(params) if work.private else pack_params(params, {} if "call" in work.functions else work.functions)
+    sources, names = ({}, dict.fromkeys(work.datasets, "")) if work.private else bundle(work.functions)
     fields = {
         "user": connection.identity.name,
-        "name": f"{next(iter(tasks))}-{key[:8]}" if name is None else name,
+        "name": f"{next(iter(work.datasets))}-{key[:8]}" if name is None else name,
         "files": sources,
         "functions": names,
-        "datasets": {operation: dataset for operation, (_, dataset) in tasks.items()},
+        "datasets": work.datasets,
         "params": b"".join(packed),
         "seed": plan.seed,
         "deterministic": is_guarded(),
@@ -80,6 +70,7 @@ def submit(
         "purpose": declared.purpose,
         "further_datasets": _names(declared.datasets),
         "roster": dict(declared.roster),
+        "private": work.private,
     }
     job = parse(Job, fields)
     job.check()
@@ -111,11 +102,13 @@ def send(connection: Connection, method: str, head: Message, content: list[Buffe
     return connection.director.using(call, patience, uploading=sum(map(len, content)) > _QUICK_BYTES)
 
 
-def _check_determinism(plan: Plan, functions: Functions) -> None:
+def _check_determinism(plan: Plan, work: Work) -> None:
+    if work.private:
+        refuse_if_guarded("private training draws secret noise", "Submit it outside the guard.")
     for option in ("min_sites", "round_timeout"):
         if getattr(plan, option) is not None:
             refuse_if_guarded(f"{option} makes the result depend on timing", "Leave it out.")
-    for operation, function in functions.items():
+    for operation, function in work.functions.items():
         if is_marked(function) or is_marked(getattr(function, "func", None)):
             refuse_if_guarded(f"the {operation} function is marked non-deterministic", "Submit it outside the guard.")
 

@@ -49,6 +49,7 @@ def test_it_equals_plain_averaging(fed, strategy):
     assert secure.weights()["steps"] == plain.weights()["steps"] > 2**60 and secure.best_round == plain.best_round
     for ours, theirs in zip(secure.metrics, [row for row in plain.metrics if row["site"] is None], strict=True):
         assert ours.pop("auc", 0) == pytest.approx(theirs.pop("auc", 0), abs=0.001)
+        assert (ours.pop("phase"), ours.pop("site")) == (theirs.pop("phase"), theirs.pop("site"))
         assert ours == pytest.approx(theirs, rel=1e-5)
     assert secure.settings["secure"] and "NaN at one or more sites in 4 round(s)" in secure.remarks[0]
 
