@@ -14,6 +14,7 @@ SUITES = {
     "studies": "Studies",
     "sandbox": "The sandbox",
     "secure": "Secure sums",
+    "private": "Private training",
     "order": "Local streams",
     "readers": "Readers",
     "served": "Readers through an envoy",
