@@ -1,5 +1,6 @@
 """The program of a worker: imports approved code and runs its tasks. It holds no key and uses no gRPC."""
 
+import gc
 import logging
 import os
 import socket
@@ -46,8 +47,11 @@ def _write_code(envoy: socket.socket, job: Job, folder: Path) -> None:
 
 def _tasks(envoy: socket.socket, job: Job, site: Site, code: Path) -> "Tasks | PrivateTasks":
     if job.private:
+        gc.disable()  # it would walk PyTorch's modules again and again as they load
         from legation_envoy.private.tasks import PrivateTasks
 
+        gc.freeze()
+        gc.enable()
         return PrivateTasks(job, site)
     _write_code(envoy, job, code)
     return Tasks(job, site, code)
