@@ -47,6 +47,12 @@ def cnn_2d():
     return nn.Sequential(*first, nn.Conv2d(4, 6, 2, 2, 1, groups=2, bias=False), nn.Flatten(), nn.Linear(54, 3))
 
 
+def wide_cnn():
+    """Its layers have fewer places than channels."""
+    first = nn.Conv2d(2, 16, (3, 2), (2, 3), (1, 0), (1, 2)), nn.Tanh(), nn.Flatten(2)
+    return nn.Sequential(*first, nn.Conv1d(16, 12, 3, 2, 1), nn.Flatten(), nn.Linear(48, 3))
+
+
 def cnn_3d():
     first = nn.Conv3d(1, 4, 2, dilation=2), nn.GroupNorm(1, 4), nn.GELU(), nn.AdaptiveAvgPool3d(1)
     return nn.Sequential(*first, nn.Flatten(), nn.Linear(4, 3))
@@ -67,6 +73,7 @@ MODELS = {
     "mlp": (mlp, ("float32", [5])),
     "frozen": (frozen, ("float32", [5])),
     "cnn_2d": (cnn_2d, ("float32", [2, 8, 8])),
+    "wide_cnn": (wide_cnn, ("float32", [2, 8, 8])),
     "cnn_3d": (cnn_3d, ("float32", [1, 4, 4, 4])),
     "embedding": (embedding, TOKENS),
     "attention": (Attending, TOKENS),

@@ -13,8 +13,8 @@ from legation_envoy.private.interpreter import Interpreter
 from legation_envoy.private.operators import Guarded
 from legation_shared.experiments.graphs import Graph
 
-_CHUNK_NUMBERS = 1 << 25  # held at once, by as many records as fit
-_MARGIN = 1 + 2.0**-20  # for the rounding of a norm
+_CHUNK_NUMBERS = 1 << 24  # held at once, by as many records as fit
+_MARGIN = 1 + 2.0**-19  # for the rounding of a norm
 
 
 class _Layer(NamedTuple):

@@ -9,6 +9,7 @@ from torch import Tensor
 from legation_shared.experiments.graphs import Node
 
 LAYERS = ("linear", "conv1d", "conv2d", "conv3d", "embedding")
+_BLOCK = 128  # numbers that are added in float32. Over more, the rounding of a norm would pile up
 _LARGEST_INPUT = 1e15  # beyond it, the rounding of a tiny factor could matter
 
 
@@ -25,7 +26,9 @@ class Dense:
         self._rows = gradients.reshape(len(gradients), -1)
 
     def squared_norms(self) -> Tensor:
-        return self._rows.square().sum(1).double()
+        whole = self._rows.shape[1] // _BLOCK * _BLOCK
+        blocks = self._rows[:, :whole].unflatten(1, (-1, _BLOCK)), self._rows[:, None, whole:]
+        return torch.cat([torch.linalg.vector_norm(part, dim=2) for part in blocks], 1).double().square().sum(1)
 
     def add_to(self, total: Tensor, factors: Tensor) -> None:
         total.view(-1).addmv_(_counted(self._rows, factors).T, factors)
@@ -83,10 +86,30 @@ def of_bias(node: Node, shape: torch.Size, slopes: Tensor) -> PerRecord:
 
 
 def _of_a_kernel(settings: list[Any], shape: torch.Size, inputs: Tensor, slopes: Tensor) -> Tensor:
+    """Takes the route that is quicker for the layer."""
+    defaults: list[Any] = [[1], [0], [1], 1]
+    settings = settings + defaults[len(settings) :]
+    is_narrow = slopes[0].numel() <= shape[0] ** 2 and settings[-1] == 1  # no more places than channels
+    return (_by_patches if is_narrow else _by_groups)(settings, shape, inputs, slopes)
+
+
+def _by_patches(settings: list[Any], shape: torch.Size, inputs: Tensor, slopes: Tensor) -> Tensor:
+    """The slopes at each place times the patch of the input there."""
+    count, dimensions = len(inputs), len(shape) - 2
+    stride, padding, dilation = ((values * dimensions)[:dimensions] for values in settings[:3])
+    patches = inputs.reshape(-1, *inputs.shape[-1 - dimensions :])
+    patches = torch.constant_pad_nd(patches, [side for size in reversed(padding) for side in (size, size)])
+    for axis, (size, step, gap) in enumerate(zip(shape[2:], stride, dilation, strict=True)):
+        patches = patches.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
+    patches = patches.movedim(1, 1 + dimensions).reshape(count, -1, shape[1:].numel())
+    slopes = slopes.movedim(-1 - dimensions, -1).reshape(count, -1, shape[0])
+    return slopes.transpose(1, 2) @ patches
+
+
+def _by_groups(settings: list[Any], shape: torch.Size, inputs: Tensor, slopes: Tensor) -> Tensor:
     """One convolution in which each record is a group of channels."""
     count, dimensions = len(inputs), len(shape) - 2
-    defaults: list[Any] = [[1], [0], [1], 1]
-    stride, padding, dilation, groups = settings + defaults[len(settings) :]
+    stride, padding, dilation, groups = settings
 
     def grouped(tensor: Tensor) -> Tensor:
         return tensor.reshape(count, -1, *tensor.shape[-1 - dimensions :]).transpose(0, 1).flatten(1, 2)

@@ -46,6 +46,11 @@ class Guarded:
         channels = torch.ones_like(tensor[(..., *[slice(1)] * (tensor.ndim - 2))])
         return tensor * self.dropout(channels, p, train)
 
+    def max_pool2d(self, tensor: Tensor, *settings: Any) -> Tensor:
+        """With the channels last in memory, which is several times faster."""
+        pooled: Tensor = torch.ops.aten.max_pool2d(tensor.movedim(-3, -1).contiguous().movedim(-1, -3), *settings)
+        return pooled.contiguous()
+
     def embedding(self, weight: Tensor, indices: Tensor, padding_idx: int = -1, by_frequency: bool = False) -> Tensor:
         if by_frequency:
             raise ValueError("scale_grad_by_freq is not supported; leave it out")

@@ -10,6 +10,7 @@ from legation_shared.experiments.secure.masks import Keystream
 from legation_shared.order.indices import Indices
 
 _GRID_BITS = 20
+_PART = 1 << 17  # numbers, which stay in the cache
 
 
 class Secret:
@@ -38,11 +39,14 @@ class Secret:
         return np.concatenate(found).astype(np.int64)
 
     def noised(self, total: Tensor, deviation: float, sensitivity: float) -> Tensor:
-        """With Gaussian noise, in float64.
+        """With Gaussian noise, in the dtype of `total`.
 
-        It is rounded to a grid a million times finer than the noise and far coarser than a float64, so the gaps between
-        floats tell nothing of `total`.
+        The sum is made in float64 and rounded to a grid a million times finer than the noise and far coarser than a
+        float64, so the gaps between floats tell nothing of `total`.
         """
         grid = max(deviation, sensitivity / 16) * 2.0**-_GRID_BITS
-        noise = self._uniform(total.numel()).erfinv_().mul_(math.sqrt(2) * deviation / grid).to(total.device)
-        return noise.view(total.shape).add_(total, alpha=1 / grid).round_().mul_(grid)
+        noised = torch.empty_like(total)
+        for part, result in zip(total.view(-1).split(_PART), noised.view(-1).split(_PART), strict=True):
+            noise = self._uniform(len(part)).erfinv_().mul_(math.sqrt(2) * deviation / grid).to(total.device)
+            result.copy_(noise.add_(part, alpha=1 / grid).round_().mul_(grid))
+        return noised

@@ -48,9 +48,8 @@ class PrivateModel:
         weights, totals = self._placed(weights) | self._views(flat, weights), self._views(total, weights)
         for batch in batches:
             self._passes["train"].add(totals, self._on_device(batch), weights, private.clip)
-            flat.sub_(
-                secret.noised(total, noise * private.clip, private.clip).float(), alpha=private.lr / expected_size
-            )
+            noised = secret.noised(total, noise * private.clip, private.clip)
+            flat.sub_(noised, alpha=private.lr / expected_size)
             total.zero_()
         return weights
 

@@ -26,7 +26,7 @@ PLAIN = frozenset(
     ge.Tensor gelu glu group_norm gt.Scalar gt.Tensor hardsigmoid hardswish hardtanh huber_loss isnan kl_div l1_loss
     layer_norm le.Scalar le.Tensor leaky_relu linalg_vector_norm linear log log1p log_sigmoid log_softmax.int
     logical_and logical_not logical_or logsumexp lt.Scalar lt.Tensor masked_fill.Scalar matmul max max.dim max_pool1d
-    max_pool2d max_pool3d maximum mean mean.dim min min.dim minimum mish mm mse_loss mul.Scalar mul.Tensor nan_to_num
+    max_pool3d maximum mean mean.dim min min.dim minimum mish mm mse_loss mul.Scalar mul.Tensor nan_to_num
     ne.Scalar ne.Tensor neg ones_like pad permute pow.Tensor_Scalar prelu reciprocal relu relu6 repeat reshape
     rms_norm roll rsqrt rsub.Scalar select.int select_scatter selu sigmoid sign silu sin slice.Tensor slice_scatter
     smooth_l1_loss softmax.int softplus split.Tensor split_with_sizes sqrt square squeeze squeeze.dim squeeze.dims
@@ -37,11 +37,11 @@ PLAIN = frozenset(
     """.split()  # noqa: SIM905
 )
 FACTORIES = frozenset(["arange", "arange.start", "arange.start_step", "full", "ones", "scalar_tensor", "zeros"])
-# Legation's own, where PyTorch's would raise on a bad value or would not run record by record.
+# Legation's own, where PyTorch's would raise on a bad value, would not run record by record, or is slow.
 GUARDED = frozenset(
     """
     binary_cross_entropy cast cross_entropy_loss dropout embedding feature_dropout gather getitem index.Tensor
-    index_select instance_norm nll_loss_nd one_hot scaled_dot_product_attention
+    index_select instance_norm max_pool2d nll_loss_nd one_hot scaled_dot_product_attention
     """.split()  # noqa: SIM905
 )
 OPERATORS = PLAIN | FACTORIES | GUARDED
