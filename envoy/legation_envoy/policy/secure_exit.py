@@ -29,7 +29,9 @@ class SecureExit:
 
         def begin() -> bytes:
             subject = subject_of(self._experiment, self._job, task, given)
-            party = masks.Party(self._site, self._identity_key, subject, summary.announced(answer.metrics))
+            party = masks.Party(
+                self._site, self._identity_key, subject, summary.announced(answer.metrics, answer.examples)
+            )
             self._summand = Summand(party, self._job, task.operation, answer, parts, given[0])
             return party.offer.SerializeToString()
 

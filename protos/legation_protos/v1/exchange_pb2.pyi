@@ -114,25 +114,29 @@ class Signed(_message.Message):
     def __init__(self, content: _Optional[bytes] = ..., public_key: _Optional[str] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("site", "key", "subject", "metrics")
+    __slots__ = ("site", "key", "subject", "metrics", "is_empty")
     class Metric(_message.Message):
-        __slots__ = ("name", "kind", "cells")
+        __slots__ = ("name", "kind", "cells", "is_blank")
         NAME_FIELD_NUMBER: _ClassVar[int]
         KIND_FIELD_NUMBER: _ClassVar[int]
         CELLS_FIELD_NUMBER: _ClassVar[int]
+        IS_BLANK_FIELD_NUMBER: _ClassVar[int]
         name: str
         kind: str
         cells: int
-        def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., cells: _Optional[int] = ...) -> None: ...
+        is_blank: bool
+        def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., cells: _Optional[int] = ..., is_blank: bool = ...) -> None: ...
     SITE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    IS_EMPTY_FIELD_NUMBER: _ClassVar[int]
     site: str
     key: bytes
     subject: bytes
     metrics: _containers.RepeatedCompositeFieldContainer[Offer.Metric]
-    def __init__(self, site: _Optional[str] = ..., key: _Optional[bytes] = ..., subject: _Optional[bytes] = ..., metrics: _Optional[_Iterable[_Union[Offer.Metric, _Mapping]]] = ...) -> None: ...
+    is_empty: bool
+    def __init__(self, site: _Optional[str] = ..., key: _Optional[bytes] = ..., subject: _Optional[bytes] = ..., metrics: _Optional[_Iterable[_Union[Offer.Metric, _Mapping]]] = ..., is_empty: bool = ...) -> None: ...
 
 class Offers(_message.Message):
     __slots__ = ("offers",)

@@ -48,7 +48,7 @@ class Sites:
         request, own = self.tamper(site, ask), self.own[site]
         if ask.operation == "train":
             subject = subject_of("e", self.job, pb.Task(operation="train", round=ask.round), [request])
-            party = masks.Party(site, KEYS[site], subject, summary.announced(own.metrics))
+            party = masks.Party(site, KEYS[site], subject, summary.announced(own.metrics, own.examples))
             answer = pb.Answer(examples=own.examples, metrics=own.metrics)
             self.summands[site] = Summand(party, self.job, "train", answer, own.parts, request)
             data = party.offer.SerializeToString()
@@ -152,12 +152,20 @@ def test_metrics_equal_the_open_ones():
             **pooled,
         }
 
-    given_scores = [scores(1.5, [0, 1]), scores(math.nan, [1, 1]), scores(3, [0, 0])]
-    sites = Sites({}, [{}] * 3, [1, 20, 0.5], given_scores)
+    given_scores = [scores(1.5, [0, 1]), scores(math.nan, [1, 1]), scores(3, [0, 0]), scores(2, [1, 0])]
+    sites = Sites({}, [{}] * 4, [1, 20, 0.5, 7], given_scores)
     secure, plain = sites.result()[1], sites.result(is_secure=False)[1]
     assert list(secure) == list(plain)
     for name, value in plain.items():
         assert secure[name] == (pytest.approx(value, rel=1e-15) if isinstance(value, float) else value)
+
+
+def test_no_metric_or_count_comes_from_fewer_than_three_sites():
+    scores = [{"rare": value, "usual": 2} for value in (0.25, 0.75, math.nan, math.nan)]
+    row = Sites({}, [{}] * 4, [1, 2, 3, 4], scores).result()[1]
+    assert math.isnan(row["rare"]) and (row["usual"], row["num_examples"]) == (2, 10)
+    with pytest.raises(InvalidArgument, match=r"Only 2 site\(s\) have examples"):
+        Sites({}, [{}] * 4, [17, 3, 0, 0], scores).result()
 
 
 ZERO, ONE = {"w": np.zeros(1000, "float32")}, {"w": np.ones(1000, "float32")}
@@ -200,7 +208,7 @@ def offers_changed(change):
 
 def posing(offers, site):
     subject = pb.Offer.FromString(offers[0].content).subject
-    return masks.Party(site, certificates.new_key(), subject).offer
+    return masks.Party(site, certificates.new_key(), subject, pb.Offer()).offer
 
 
 def scales_changed(change, at="abcd"):

@@ -86,10 +86,13 @@ class Mask:
 class Party:
     """One site's part in one sum."""
 
-    def __init__(self, site: str, identity_key: str, subject: bytes, metrics: Sequence[Offer.Metric] = ()) -> None:
+    def __init__(self, site: str, identity_key: str, subject: bytes, announced: Offer) -> None:
+        """`announced` has what else the offer says."""
         self._site, self._subject, self._key = site, subject, X25519PrivateKey.generate()
         public_key = self._key.public_key().public_bytes_raw()
-        self.offer = sign(identity_key, Offer(site=site, key=public_key, subject=subject, metrics=metrics))
+        offer = Offer(site=site, key=public_key, subject=subject)
+        offer.MergeFrom(announced)
+        self.offer = sign(identity_key, offer)
         self._secrets: dict[str, bytes] | None = None
         self._steps: set[str] = set()
 

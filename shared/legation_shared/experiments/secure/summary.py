@@ -14,6 +14,7 @@ import numpy as np
 
 from legation_protos.v1.exchange_pb2 import Metric, Offer
 from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.job import FEWEST_IN_A_SUM
 from legation_shared.experiments.metrics import COARSE_SHIFT, KINDS, MAX_CLASSES, MAX_METRICS, Value
 from legation_shared.experiments.secure import wide
 from legation_shared.experiments.secure.masks import CHECK_SHAPE, Keystream
@@ -25,30 +26,43 @@ _LIMBS, _UNIT = 36, Fraction(1, 2**1140)  # for any float64 times any number of 
 _SPECIALS = (math.nan, math.inf, -math.inf)
 
 
-def announced(metrics: Sequence[Metric]) -> list[Offer.Metric]:
-    """What a site says of its metrics in the clear: their names and kinds."""
-    return [
-        Offer.Metric(name=m.name, kind=m.kind, cells=len(m.statistics) if m.kind == "Confusion" else 0) for m in metrics
-    ]
+def announced(metrics: Sequence[Metric], examples: float) -> Offer:
+    """What a site says in the clear: its metrics' names and kinds, and where it has nothing to add."""
+    offer = Offer(is_empty=not examples)
+    for metric in metrics:
+        cells = len(metric.statistics) if metric.kind == "Confusion" else 0
+        is_blank = not examples or (not metric.kind and math.isnan(metric.value))
+        offer.metrics.add(name=metric.name, kind=metric.kind, cells=cells, is_blank=is_blank)
+    return offer
 
 
 def agreed(offers: Sequence[Offer], fewest: int) -> list[Offer.Metric]:
-    """The metrics of a sum. A plain number gives way to a pooled one, as at a site that has summed no batch."""
+    """The metrics of a sum. One that too few sites can add to is blank, and comes out as NaN.
+
+    A plain number gives way to a pooled one, as at a site that has summed no batch.
+    """
+    if 0 < (count := sum(not offer.is_empty for offer in offers)) < fewest:
+        raise InvalidArgument(f"Only {count} site(s) have examples, too few to hide in a sum over {fewest}.")
     by_name: defaultdict[str, list[Offer.Metric]] = defaultdict(list)
     for offer in offers:
         for metric in {metric.name: metric for metric in offer.metrics}.values():
             by_name[metric.name].append(metric)
     found = []
     for name, given in by_name.items():
-        pooled = [metric for metric in given if metric.kind] or given
-        if len(given) < fewest:
+        adding = sum(not metric.is_blank for metric in given)
+        is_blank = adding < FEWEST_IN_A_SUM
+        if (count := len(given) if is_blank else adding) < fewest:
             raise InvalidArgument(
-                f'Only {len(given)} site(s) returned the metric "{name}", too few to hide in a sum over {fewest}. '
+                f'Only {count} site(s) returned the metric "{name}", too few to hide in a sum over {fewest}. '
                 "Return the same names at every site."
             )
-        if any(metric != pooled[0] for metric in pooled) or pooled[0].kind not in ("", *KINDS):
+        forms = {(metric.kind, metric.cells) for metric in given if metric.kind} or {("", 0)}
+        kind, cells = forms.pop()
+        if forms or kind not in ("", *KINDS):
             raise InvalidArgument(f'"{name}" is not of one kind and size at all sites. Return one kind everywhere.')
-        found.append(pooled[0])
+        found.append(
+            Offer.Metric(name=name, is_blank=True) if is_blank else Offer.Metric(name=name, kind=kind, cells=cells)
+        )
     if len(found) >= MAX_METRICS or any(metric.cells > MAX_CLASSES**2 for metric in found):
         raise InvalidArgument(f"The sites returned {len(found)} metrics between them; the limit is {MAX_METRICS - 1}.")
     return found
@@ -85,7 +99,7 @@ class Summary:
         by_name = {metric.name: metric for metric in own}
         numbers, all_counts, specials = [Fraction(examples)], [], []
         for wanted in self.metrics:
-            metric = by_name.get(wanted.name)
+            metric = None if wanted.is_blank else by_name.get(wanted.name)
             if metric and metric.kind != wanted.kind:
                 if examples:
                     raise InvalidArgument(f'"{wanted.name}" is a plain number here. Return one kind everywhere.')
@@ -116,6 +130,9 @@ class Summary:
                 values[metric.name] = _as_float(total)
             elif metric.kind:
                 values[metric.name] = KINDS[metric.kind].value_of(own.astype(np.float64))
+            elif metric.is_blank and examples:
+                values[metric.name] = math.nan
+                undefined.append(metric.name)
             elif weight or is_nan or any(infinities):
                 values[metric.name] = _mean(total, weight, *infinities)
                 undefined += [metric.name] if is_nan else []
