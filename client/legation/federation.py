@@ -220,6 +220,8 @@ class Federation:
         asked = {"epsilon": epsilon, "delta": delta, "rounds": rounds, "steps": steps, "batch_size": batch_size}
         fields = fields_of(shards.structure(sites, train_on), train_on)
         private, weights, constants = private_job(model, loss, validate, fields, asked | {"lr": lr, "clip": clip})
+        if best and best[0] != private.metric:
+            raise InvalidArgument(f'best names {best[0]!r:.100}, but validation gives only "{private.metric}".')
         datasets = {"train": train_on} | ({"validate": validate_on or "val"} if validate else {})
         settings: dict[str, Any] = {"sites": sites, "rounds": rounds, "strategy": describe_strategy(strategy)}
         settings |= {"best": best, "keep_rounds": keep_rounds}

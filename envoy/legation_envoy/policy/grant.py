@@ -89,4 +89,7 @@ class Grant:
         return self._decisions
 
     def may_read_errors(self) -> bool:
+        """Text is neither masked nor noised, so where either is promised, access.errors is not enough."""
+        if self.access.privacy.secure_sum or self.subject.is_private:
+            return self.access.may_stream(self.subject.user)
         return self.access.may_read_errors(self.subject.user)

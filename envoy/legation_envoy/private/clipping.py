@@ -32,6 +32,8 @@ class Clipping:
     ) -> None:
         """`blank` is a record that holds no data. Raises InvalidArgument if the graph fails or is too large."""
         self._interpreter = interpreter
+        self.unusable = 0
+        """How many records have counted as zero. That is not noised."""
         self._shapes, numbers = interpreter.measure(blank, weights)
         self._layers = list(_layers(interpreter.graph, weights, trained))
         in_layers = {name for layer in self._layers for name in (layer.weight, layer.bias)}
@@ -52,6 +54,7 @@ class Clipping:
             if found:
                 norms = torch.stack([gradient.squared_norms() for gradient in found.values()]).sum(0).sqrt()
                 factors = (clip / _MARGIN / norms).clamp(max=1)
+                self.unusable += int((~is_sound | ~norms.isfinite()).sum())
                 factors = torch.where(is_sound & (factors > 1e-30), factors, 0.0).float()
                 for name, gradient in found.items():
                     gradient.add_to(totals[name], factors)

@@ -31,6 +31,12 @@ class PrivateModel:
                 self.validate(weights, [blank], 0, Secret())
         except Exception as error:
             raise InvalidArgument(f"The model cannot be trained record by record: {str(error)[:300]}") from None
+        self.take_unusable()
+
+    def take_unusable(self) -> int:
+        """How often a record has counted as zero since the last call."""
+        count, self._passes["train"].unusable = self._passes["train"].unusable, 0
+        return count
 
     def _placed(self, tensors: Weights) -> dict[str, Tensor]:
         return {name: tensor.to(self._device) for name, tensor in tensors.items()}

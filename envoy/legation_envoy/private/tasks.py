@@ -73,6 +73,8 @@ class PrivateTasks:
             )
         except Exception as error:
             return _raised(error)
+        if unusable := self._model.take_unusable():  # output goes only to the site's log, and to users who may stream
+            print(f"{unusable:,} of the records drawn counted as zero, for a label out of range or a loss that is NaN.")
         answer = pb.Answer(examples=size, sizes=[self._job.form.layout.size])
         return Response(pb.WorkerReply(answer=answer), list(self._job.form.layout.flatten(trained)))
 

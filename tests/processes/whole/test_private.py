@@ -23,12 +23,15 @@ def train(fed, rounds=3, epsilon=2, **options):
 
 def test_it_learns_within_a_budget_that_outlasts_users_and_restarts(cluster):
     cluster.director()
-    config = site("Separable", {"private": ["alice", "bob"]}, is_spoilt=True) | BUDGET
+    config = site("Separable", {"private": ["alice", "bob"], "errors": ["alice"]}, is_spoilt=True) | BUDGET
     envoy, alice, bob = cluster.envoy("oslo", config), cluster.user("alice"), cluster.user("bob")
     assert alice.budgets() == {"oslo": (5, 1e-5)}
     exp = train(alice, epsilon=3, validate=True, best=("accuracy", "max")).wait()
     assert exp.metrics[-1]["accuracy"] > 0.75 and set(exp.metrics[0]) == {"round", "phase", "site", "num_examples"}
     assert (exp.weights()["0.weight"] == exp.weights(0)["0.weight"]).all() and SECRET not in exp.log
+    assert envoy.says("counted as zero") and "counted as zero" not in exp.log
+    with pytest.raises(legation.InvalidArgument, match='gives only "accuracy"'):
+        train(alice, validate=True, best=("loss", "min"))
     assert (exp.privacy, bob.budgets()) == ({"oslo": (3, 1e-6)}, {"oslo": (2, 9e-6)})
     with pytest.raises(legation.InvalidArgument, match="set for 3 rounds"):
         exp.resume(4)
