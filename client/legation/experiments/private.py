@@ -1,12 +1,12 @@
 """Makes the job of `fed.train_private`."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from legation.experiments.accuracy import accuracy_of
 from legation.experiments.tracing import Tracer, check_modules
 from legation_envoy.private.sgd import PrivateModel
 from legation_shared.errors import InvalidArgument
@@ -41,12 +41,11 @@ def private_job(
 
     asked = settings | {"fields": fields, "trained": trained}
     parse(Private, asked | {"graphs": {}})  # before the slow part
-    tracer = Tracer(
-        model, [torch.zeros(1, *shape, dtype=getattr(torch, dtype)) for dtype, shape in fields], first_names
-    )
+    blank = [torch.zeros(1, *shape, dtype=getattr(torch, dtype)) for dtype, shape in fields]
+    tracer = Tracer(model, blank, first_names)
     graphs = {"train": tracer.trace(loss, training=True)}
     if validate:
-        score: Callable[..., Any] = accuracy if validate is True else validate
+        score = accuracy_of(model, blank[0], blank[1], graphs["train"]) if validate is True else validate
         graphs["validate"] = tracer.trace(score, training=False)
         name = getattr(score, "__name__", "")
         asked["metric"] = name if name.isidentifier() else "score"
@@ -55,11 +54,3 @@ def private_job(
     with torch.random.fork_rng([]), torch.enable_grad():
         PrivateModel(private, tracer.constants, weights)
     return private, weights, {name: tensor.numpy() for name, tensor in tracer.constants.items()}
-
-
-def accuracy(output: Tensor, target: Tensor) -> Tensor:
-    """For a score for each class, or one logit for each label."""
-    if target.is_floating_point():
-        raise InvalidArgument("validate=True measures accuracy, which needs labels. Pass a score(output, target).")
-    predicted = (output.reshape(target.shape) > 0).long() if output.numel() == target.numel() else output.argmax(1)
-    return (predicted == target).float().mean()

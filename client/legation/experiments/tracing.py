@@ -1,9 +1,11 @@
 """Turns a PyTorch model and a function of its output into a graph of allow-listed operators, for one record."""
 
+import io
+import logging
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import torch
@@ -22,7 +24,17 @@ _REPLACEMENTS = {
     nn.RReLU: "nn.LeakyReLU",
     nn.modules.pooling._AdaptiveMaxPoolNd: "a MaxPool, or amax over the last dimensions",
 }
-_ALIASES = {"view": "reshape", "_unsafe_view": "reshape", "nll_loss": "nll_loss_nd", "native_dropout": "dropout"}
+_ALIASES = {
+    "view": "reshape",
+    "_unsafe_view": "reshape",
+    "nll_loss": "nll_loss_nd",
+    "native_dropout": "dropout",
+    "clip": "clamp",
+    "concat": "cat",
+    "concatenate": "cat",
+}
+_NEW = ("new_full", "new_ones", "new_zeros")
+_MEAN = 1  # as ATen numbers the reductions
 _UNCHANGED = ("clone", "alias", "lift_fresh_copy")
 _PLACEMENT = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
 
@@ -60,6 +72,18 @@ def _in_mode(model: nn.Module, training: bool) -> Iterator[None]:
             module.training = mode
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A trace that fails would print whole graphs."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
 class Tracer:
     def __init__(self, model: nn.Module, blank: Sequence[Tensor], first_names: dict[str, str]) -> None:
         """`first_names` gives, for each tensor of the state dict, the name that it travels under."""
@@ -69,14 +93,17 @@ class Tracer:
     def trace(self, function: Callable[..., Any], training: bool) -> Graph:
         scored = _Scored(self._model, function)
         try:
-            with _in_mode(self._model, training), warnings.catch_warnings(), torch.enable_grad():
-                warnings.simplefilter("ignore")
+            with _in_mode(self._model, training), _quietly(), torch.enable_grad():
                 program = torch.export.export(scored, self._blank, strict=False).run_decompositions({})
         except Exception as error:
             records = " and ".join(f"{field.dtype} of shape {tuple(field.shape)}" for field in self._blank)
+            if "DataDependent" in type(error).__name__:
+                cause = "They must not branch on values; use torch.where. With a causal mask, also pass is_causal=True."
+            else:
+                cause = f"{type(error).__name__}: {str(error)[:400]}\nA bare squeeze() also drops a batch of one."
             raise InvalidArgument(
-                f"The model and its loss cannot be traced for a batch of one record, {records}. They must take that, "
-                f"and must not branch on values; use torch.where. {type(error).__name__}: {str(error)[:400]}"
+                f"The model and its {'loss' if training else 'score'} cannot be traced for a batch of one record, "
+                f"{records}. {cause}"
             ) from error
         signature = program.graph_signature
         if changed := [*signature.buffers_to_mutate.values(), *getattr(signature, "parameters_to_mutate", {}).values()]:
@@ -121,6 +148,12 @@ class Tracer:
             return
         if name == "_to_copy":
             name, arguments, keywords = "cast", [arguments[0], keywords["dtype"]], {}
+        if name == "type_as":
+            name, arguments = "cast", [arguments[0], self._plain(node.meta["val"].dtype)]
+        if name in _NEW:
+            name, arguments, keywords = name[4:], arguments[1:], {"dtype": self._plain(node.meta["val"].dtype)}
+        if name in ("cross_entropy_loss", "nll_loss_nd"):
+            _check_class_weights(*node.args[1:4])
         if name.endswith("d.padding"):
             name, arguments = _with_plain_padding(name, arguments, node.args[1].meta["val"].shape[2:])
         if name not in OPERATORS:
@@ -144,6 +177,14 @@ class Tracer:
         if isinstance(argument, torch.dtype):
             return {"dtype": str(_narrowed(argument)).removeprefix("torch.")}
         return argument if isinstance(argument, int | float | str | None) else str(argument)
+
+
+def _check_class_weights(target: Any, weights: Any = None, reduction: int = _MEAN) -> None:
+    label = target.meta["val"]
+    if weights is not None and reduction == _MEAN and label.numel() == 1 and not label.is_floating_point():
+        raise InvalidArgument(
+            'A mean over one record would divide its class weight out again. Give the loss reduction="sum".'
+        )
 
 
 def _narrowed(dtype: torch.dtype) -> torch.dtype:

@@ -26,12 +26,12 @@ PLAIN = frozenset(
     ge.Tensor gelu glu group_norm gt.Scalar gt.Tensor hardsigmoid hardswish hardtanh huber_loss isnan kl_div l1_loss
     layer_norm le.Scalar le.Tensor leaky_relu linalg_vector_norm linear log log1p log_sigmoid log_softmax.int
     logical_and logical_not logical_or logsumexp lt.Scalar lt.Tensor masked_fill.Scalar matmul max max.dim max_pool1d
-    max_pool3d maximum mean mean.dim min min.dim minimum mish mm mse_loss mul.Scalar mul.Tensor nan_to_num
-    ne.Scalar ne.Tensor neg ones_like pad permute pow.Tensor_Scalar prelu reciprocal relu relu6 repeat reshape
-    rms_norm roll rsqrt rsub.Scalar select.int select_scatter selu sigmoid sign silu sin slice.Tensor slice_scatter
-    smooth_l1_loss softmax.int softplus split.Tensor split_with_sizes sqrt square squeeze squeeze.dim squeeze.dims
-    stack std.correction sub.Scalar sub.Tensor sum sum.dim_IntList t tanh transpose.int tril triu unbind.int
-    unflatten.int unsqueeze upsample_bilinear2d.vec upsample_linear1d.vec upsample_nearest1d.vec
+    max_pool3d maximum mean mean.dim min min.dim minimum mish mm mse_loss mul.Scalar mul.Tensor nan_to_num ne.Scalar
+    ne.Tensor neg ones_like pad permute pow.Scalar pow.Tensor_Scalar prelu reciprocal relu relu6 repeat reshape
+    rms_norm roll round rsqrt rsub.Scalar select.int select_scatter selu sigmoid sign silu sin slice.Tensor
+    slice_scatter smooth_l1_loss softmax.int softplus split.Tensor split_with_sizes sqrt square squeeze squeeze.dim
+    squeeze.dims stack std.correction sub.Scalar sub.Tensor sum sum.dim_IntList t tanh transpose.int tril triu
+    unbind.int unflatten.int unsqueeze upsample_bilinear2d.vec upsample_linear1d.vec upsample_nearest1d.vec
     upsample_nearest2d.vec upsample_nearest3d.vec upsample_trilinear3d.vec var.correction where.Scalar
     where.ScalarOther where.ScalarSelf where.self zeros_like
     """.split()  # noqa: SIM905

@@ -97,6 +97,11 @@ def test_each_model_equals_a_loop_over_its_records_in_chunks_of_any_size(name, m
 
 LOSSES = {
     "a module": nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3]), reduction="sum", label_smoothing=0.1),
+    "synonyms": lambda output, y: (
+        torch.concat([output.clip(-0.2, 1), output.new_ones(1, 1), 2 ** y.type_as(output).round()[None]], 1)
+        .square()
+        .sum()
+    ),
     "nll": lambda output, y: functional.nll_loss(output.log_softmax(1), y),
     "pixels": lambda output, y: functional.cross_entropy(
         torch.stack([output, -output], 2), torch.stack([y, y * 0 - 100], 1)
@@ -150,6 +155,23 @@ def test_a_score_counts_between_zero_and_one():
     x, y = batch_of(VECTOR, 50)
     x[0], y[0] = math.nan, 2
     assert ours.validate(model.state_dict(), [[x, y]], 0, Secret()) == (y == 2).sum() - 1
+
+
+@pytest.mark.parametrize("ending", [nn.Identity(), nn.Sigmoid()], ids=repr)
+def test_a_binary_accuracy_is_right_for_logits_and_for_chances(ending):
+    model = nn.Sequential(nn.Linear(5, 1), ending, nn.Flatten(0))
+    loss = nn.BCELoss() if isinstance(ending, nn.Sigmoid) else nn.BCEWithLogitsLoss()
+    ours, _ = built(model, VECTOR, loss, ("float32", []), validate=True)
+    x, _ = batch_of(VECTOR, 50)
+    y = (model[0](x)[:, 0] > 0).float()
+    assert 0 < y.sum() < 50 == ours.validate(model.state_dict(), [[x, y]], 0, Secret())
+
+
+def test_what_would_be_silently_wrong_is_refused():
+    with pytest.raises(InvalidArgument, match='reduction="sum"'):
+        built(mlp(), VECTOR, nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3])))
+    with pytest.raises(InvalidArgument, match="^validate=True measures accuracy"):
+        built(nn.Linear(5, 1), VECTOR, lambda output, y: (output - y).square().sum(), validate=True)
 
 
 class Odd(nn.Module):
