@@ -83,7 +83,9 @@ class MaskedGathering:
         ranges = {name: Ranges.even(counts, summary.AUC_SHIFT) for name, counts in totals.ranges.items()}
         areas, _ = yield from pooled_areas(ask, ranges, list(ask.sites), self._count)
         values = {"num_examples": totals.examples, **totals.values, **areas}
-        rows = [{"round": ask.round, "phase": ask.operation, "site": site, **values} for site in (*ask.sites, None)]
+        defined = {name: value for name, value in values.items() if value == value}  # no NaN is one site's
+        rows: list[Row] = [{"round": ask.round, "phase": ask.operation, "site": site, **defined} for site in ask.sites]
+        rows.append({"round": ask.round, "phase": ask.operation, "site": None, **values})
         undefined = {(name, SOME_SITE) for name in totals.undefined}
         return Scores(rows, {(ask.operation, name) for name in pooled}, set(), frozenset(undefined))
 
