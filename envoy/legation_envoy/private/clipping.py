@@ -1,8 +1,8 @@
 """The sum of records' gradients, each clipped to a norm. One record moves it by no more than that norm."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from legation_envoy.private.interpreter import Interpreter
 from legation_envoy.private.operators import Guarded
 from legation_shared.experiments.graphs import Graph
 
+T = TypeVar("T")
 _CHUNK_NUMBERS = 1 << 24  # held at once, by as many records as fit
 _MARGIN = 1 + 2.0**-19  # for the rounding of a norm
 
@@ -32,6 +33,8 @@ class Clipping:
     ) -> None:
         """`blank` is a record that holds no data. Raises InvalidArgument if the graph fails or is too large."""
         self._interpreter = interpreter
+        self.hides_errors = False
+        """Whether a record on which the graph raises counts as zero."""
         self.unusable = 0
         """How many records have counted as zero. That is not noised."""
         self._shapes, numbers = interpreter.measure(blank, weights)
@@ -49,8 +52,7 @@ class Clipping:
         self, totals: Mapping[str, Tensor], batch: Sequence[Tensor], weights: Mapping[str, Tensor], clip: float
     ) -> None:
         """Adds to `totals`. A record counts as zero if it is unsound, or its gradient is not finite."""
-        for chunk in self._chunks(batch):
-            found, is_sound = self._gradients(chunk, weights)
+        for found, is_sound in self._results(batch, lambda chunk: self._gradients(chunk, weights)):
             if found:
                 norms = torch.stack([gradient.squared_norms() for gradient in found.values()]).sum(0).sqrt()
                 factors = (clip / _MARGIN / norms).clamp(max=1)
@@ -62,14 +64,24 @@ class Clipping:
     def total_score(self, batch: Sequence[Tensor], weights: Mapping[str, Tensor]) -> float:
         """The sum of the graph's results, each held to between 0 and 1."""
         total = 0.0
-        for chunk in self._chunks(batch):
-            scores, is_sound, _ = self._forward(chunk, weights, {}, {})
+        for scores, is_sound, _ in self._results(batch, lambda chunk: self._forward(chunk, weights, {}, {})):
             total += float(torch.where(is_sound, scores.double().nan_to_num(0).clamp(0, 1), 0.0).sum())
         return total
 
-    def _chunks(self, batch: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-        for start in range(0, len(batch[0]), self._chunk):
-            yield [field[start : start + self._chunk, None] for field in batch]
+    def _results(self, batch: Sequence[Tensor], run: Callable[[list[Tensor]], T], length: int = 0) -> Iterator[T]:
+        """For each chunk. No operator should raise on a value, but if one did, the error would tell of a record."""
+        length = length or self._chunk
+        for start in range(0, len(batch[0]), length):
+            chunk = [field[start : start + length] for field in batch]
+            try:
+                yield run([field[:, None] for field in chunk])
+            except Exception:
+                if not self.hides_errors:
+                    raise
+                if length > 1:
+                    yield from self._results(chunk, run, 1)
+                else:
+                    self.unusable += 1
 
     def _forward(
         self, chunk: list[Tensor], weights: Mapping[str, Tensor], copies: dict[str, Tensor], probes: dict[int, Tensor]

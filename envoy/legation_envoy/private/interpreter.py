@@ -20,7 +20,7 @@ Visit = Callable[[int, list[Any], Any], Any]
 class Interpreter:
     def __init__(self, graph: Graph, constants: Mapping[str, Tensor]) -> None:
         self.graph, self._constants = graph, constants
-        self._functions = [None if node.operator in SOURCES else _function(node.operator) for node in graph]
+        self._functions = [None if node.operator in SOURCES else _function(node) for node in graph]
 
     def run(self, record: Sequence[Tensor], weights: Mapping[str, Tensor], visit: Visit, guarded: Guarded) -> Tensor:
         """Returns one number. The fields of the record have a batch dimension of 1."""
@@ -67,13 +67,24 @@ class Interpreter:
         return shapes, guarded.hidden_numbers
 
 
-def _function(operator: str) -> Callable[..., Any]:
-    name, _, overload = operator.partition(".")
-    if operator in GUARDED:
+def _function(node: Node) -> Callable[..., Any]:
+    name, _, overload = node.operator.partition(".")
+    if node.operator in GUARDED:
         function: Callable[..., Any] = getattr(Guarded, name)
     else:
-        function = getattr(getattr(torch.ops.aten, name), overload or "default")
+        function = operator = getattr(getattr(torch.ops.aten, name), overload or "default")
+        _check_dtypes(node, operator._schema.arguments)
     return function
+
+
+def _check_dtypes(node: Node, parameters: list[Any]) -> None:
+    """PyTorch would take any number for a dtype, and read memory by it."""
+    given = dict(zip((parameter.name for parameter in parameters), node.arguments, strict=False)) | node.keywords
+    for parameter in parameters:
+        value = given.get(parameter.name)
+        is_a_dtype = isinstance(value, dict) and "dtype" in value
+        if "ScalarType" in str(parameter.real_type) and value is not None and not is_a_dtype:
+            raise InvalidArgument(f"The {parameter.name} of {node.operator} is not a dtype.")
 
 
 def _value(argument: Any, results: list[Any]) -> Any:

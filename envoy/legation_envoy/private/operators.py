@@ -114,6 +114,8 @@ class Guarded:
             raise ValueError(f"the output is for targets of shape {tuple(logs.shape[:-1])}, not {tuple(target.shape)}")
         labels = self.within(target * counts, logs.shape[-1])
         if weight is not None:
+            if weight.shape != logs.shape[-1:]:
+                raise ValueError(f"expected a weight for each of the {logs.shape[-1]} classes")
             logs = logs * weight
         losses = logs.gather(-1, labels[..., None])[..., 0]
         if smoothing:

@@ -32,6 +32,8 @@ class PrivateModel:
         except Exception as error:
             raise InvalidArgument(f"The model cannot be trained record by record: {str(error)[:300]}") from None
         self.take_unusable()
+        for each in self._passes.values():
+            each.hides_errors = True
 
     def take_unusable(self) -> int:
         """How often a record has counted as zero since the last call."""

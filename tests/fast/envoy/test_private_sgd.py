@@ -141,6 +141,21 @@ def test_a_planted_record_moves_an_update_by_no_more_than_the_clip_norm(name):
     assert max(moves[-5:-1]) < 1e-5 < moves[-1]
 
 
+def test_a_record_on_which_an_operator_raises_counts_as_zero(monkeypatch):
+    model, ours, sample = prepared("mlp")
+    x, y = batch_of(sample, 9)
+    expected, gradients = flat(stepped(model, ours, [[x[y < 2], y[y < 2]]])), ours._passes["train"]._gradients
+
+    def raising(chunk, weights):
+        assert (chunk[1] < 2).all()
+        return gradients(chunk, weights)
+
+    monkeypatch.setattr(ours._passes["train"], "_gradients", raising)
+    ours.take_unusable()
+    torch.testing.assert_close(flat(stepped(model, ours, [[x, y]])), expected)
+    assert ours.take_unusable() == (y == 2).sum() > 0
+
+
 def test_dropout_differs_between_records_and_is_off_for_validation():
     torch.manual_seed(0)
     ours, private = built(model := Attending(dropout=0.5), TOKENS, validate=True)

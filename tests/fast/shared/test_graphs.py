@@ -4,7 +4,7 @@ import json
 
 import pytest
 from exchanges import job_with
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from legation_shared.errors import InvalidArgument
@@ -72,6 +72,8 @@ def test_what_could_change_or_read_memory_or_run_code_is_refused():
 
 @settings(max_examples=600)
 @given(NODE)
+@example(("softmax.int", ({"node": 0}, [-1, -1])))
+@example(("nll_loss_nd", ({"node": 0}, [{"node": 1}, {"node": 1}])))
 def test_a_graph_that_passes_its_trial_raises_on_no_record_and_keeps_the_bound(node):
     torch = pytest.importorskip("torch")
     from legation_envoy.private.randomness import Secret
@@ -87,6 +89,7 @@ def test_a_graph_that_passes_its_trial_raises_on_no_record_and_keeps_the_bound(n
         model = PrivateModel(private, {}, weights)
     except InvalidArgument:
         return
+    model._passes["train"].hides_errors = False
     for value, label in ((torch.nan, -5), (1e30, 2**62), (0, 0), (-3, 7)):
         record = [torch.full((1, 3), float(value)), torch.tensor([label])]
         assert (model.train(weights, [record], 1, 0, Secret())["w"] - 1).norm() <= 1.00001
