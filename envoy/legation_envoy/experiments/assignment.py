@@ -17,7 +17,8 @@ from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.experiments.supervisor import Supervisor
 from legation_envoy.experiments.worker import Worker
 from legation_envoy.policy.approvals import Approvals
-from legation_envoy.policy.gate import POLL_SECONDS, Gate, Refusal, Withdrawn
+from legation_envoy.policy.failures import Refusal
+from legation_envoy.policy.gate import POLL_SECONDS, Gate, Withdrawn
 from legation_envoy.policy.grant import Grant, Permit
 from legation_envoy.policy.private_exit import PrivateExit
 from legation_envoy.policy.requests import Requests

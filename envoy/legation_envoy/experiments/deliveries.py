@@ -13,7 +13,8 @@ from typing import Any
 
 import grpc
 
-from legation_envoy.policy.gate import Gate, Refusal
+from legation_envoy.policy.failures import Refusal
+from legation_envoy.policy.gate import Gate
 from legation_protos.v1.exchange_pb2 import Reply
 from legation_protos.v1.experiments_pb2 import DownloadRequest
 from legation_shared.errors import Damaged

@@ -2,7 +2,8 @@
 
 import hashlib
 
-from legation_envoy.policy.gate import Gate, Refusal
+from legation_envoy.policy.failures import Refusal
+from legation_envoy.policy.gate import Gate
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.encoding import Buffer
 from legation_shared.errors import AccessDenied, InvalidArgument

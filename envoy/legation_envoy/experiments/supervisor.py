@@ -11,7 +11,8 @@ from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.orders import CallParams, check_task
 from legation_envoy.experiments.states import States
 from legation_envoy.experiments.worker import Worker
-from legation_envoy.policy.gate import Gate, Refusal, Result
+from legation_envoy.policy.failures import Refusal
+from legation_envoy.policy.gate import Gate, Result
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.encoding import Buffer
 from legation_shared.errors import Damaged

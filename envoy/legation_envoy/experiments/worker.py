@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from legation_envoy.children import Child
-from legation_envoy.policy.gate import Refusal
+from legation_envoy.policy.failures import Refusal
 from legation_envoy.sandbox.bubblewrap import TASK_FOLDER, Confined
 from legation_envoy.sandbox.caps import THREADS_PER_PROCESS, Usage
 from legation_protos.v1.exchange_pb2 import WorkerStart

@@ -2,17 +2,15 @@
 
 import asyncio
 import logging
-import re
 import secrets
-import traceback
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from legation_envoy.policy import allowance
+from legation_envoy.policy.failures import Refusal, described, kept_as, public_text, refusing
 from legation_envoy.policy.grant import Grant, Permit
 from legation_envoy.policy.private_exit import PrivateExit
 from legation_envoy.policy.secure_exit import SecureExit
@@ -20,7 +18,7 @@ from legation_envoy.policy.withheld import Message, Withheld
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer
-from legation_shared.errors import AccessDenied, Damaged, InvalidArgument, NotFound
+from legation_shared.errors import AccessDenied, Damaged, NotFound
 from legation_shared.experiments.blobs import Blob, PiecesBlob
 from legation_shared.experiments.job import FEWEST_IN_A_SUM, MAX_TEXT, Job
 from legation_shared.experiments.metrics import check_examples, check_metrics
@@ -31,16 +29,6 @@ log = logging.getLogger("legation")
 
 T = TypeVar("T")
 POLL_SECONDS = 0.25
-_MAX_FRAMES = 100
-
-
-class Refusal(Exception):
-    """Its text holds no site data and no path. That of any other exception stays in the site's log."""
-
-    def __init__(self, text: str, final: bool = False) -> None:
-        """It is `final` if trying again would not help."""
-        super().__init__(text)
-        self.final = final
 
 
 class Withdrawn(Exception):
@@ -97,14 +85,14 @@ class Gate:
         if not self._private:
             return None
         self.require_permit()
-        with _refusing():
+        with refusing():
             stored = await self.write(partial(self._private.recall, task, given[0], self.grant.access.privacy))
         return await _stored_result(stored, given) if stored else None
 
     async def _kept(self, task: pb.Task, result: Result) -> Result:
         assert self._private
         parts = [piece async for piece in result.content.pieces(sum(result.answer.sizes))]
-        with _refusing():
+        with refusing():
             stored = await self.write(partial(self._private.keep, task, result.given[0], result.answer, parts))
         return await _stored_result(stored, result.given)
 
@@ -127,7 +115,7 @@ class Gate:
 
     async def tell_error(self, error: Exception, output: str = "") -> None:
         """Logs a failure of the envoy's own, and sends what the researcher may be told of it."""
-        failure = pb.Failure(text=_public_text(error), final=isinstance(error, Refusal) and error.final)
+        failure = pb.Failure(text=public_text(error), final=isinstance(error, Refusal) and error.final)
         cause = error.__cause__ if isinstance(error, Refusal) else error
         if cause:
             kept = secrets.token_hex(4)
@@ -147,7 +135,7 @@ class Gate:
         self.require_permit()
         text, message = reply.problem[:2000], reply.raised.message[:MAX_TEXT]
         if reply.HasField("raised"):
-            text = _described(job, reply.raised)
+            text = described(job, reply.raised)
         elif self.grant.access.privacy.secure_sum and not job.private:  # these words too are the worker's
             text, message = "What the task returned, or its source, cannot be used.", text
         told = pb.Reply(failure=pb.Failure(text=f"{text}\n{hint}".rstrip()))
@@ -158,7 +146,7 @@ class Gate:
                 told.failure.private = message
             else:
                 told.withheld = await self._withhold(kept, message, output)
-                told.failure.text += f"\nIts message may hold site data, so it stays at the site, {_kept_as(kept)}"
+                told.failure.text += f"\nIts message may hold site data, so it stays at the site, {kept_as(kept)}"
         await self._record_end("failed", told.failure.text)
         await self.tell(told, output)
 
@@ -166,13 +154,13 @@ class Gate:
         told = pb.Reply(died=cause)
         if output and not self.grant.may_read_errors():
             told.withheld = await self._withhold(secrets.token_hex(4), f"The worker ended with {cause}.", output)
-            told.died += f" (its output stays at the site, {_kept_as(told.withheld)})"
+            told.died += f" (its output stays at the site, {kept_as(told.withheld)})"
         await self._record_end("worker died", told.died)
         await self.tell(told, output)
 
     def check_answer(self, job: Job, task: pb.Task, answer: pb.Answer) -> None:
         """Refuses more, or other, than the task asks for."""
-        with _refusing():
+        with refusing():
             check_metrics(answer.metrics)
             check_examples(task.operation, answer.examples)
             allowance.check_sizes(job, task, list(answer.sizes))
@@ -200,7 +188,7 @@ class Gate:
         if job.roster:
             assert self._secure
             parts = [await PiecesBlob.filled(size, result.content.pieces(size)) for size in answer.sizes]
-            with _refusing():
+            with refusing():
                 offer = await self._secure.offer(task, result.given, answer, parts)
             answer, content = pb.Answer(sizes=[len(offer)], state=answer.state), _chunked(offer)
         await self._record_sent(task, answer, **facts)
@@ -210,7 +198,7 @@ class Gate:
         """Answers a step of a masked sum."""
         assert self._secure
         self.require_permit()
-        with _refusing():
+        with refusing():
             message = await self._secure.step(
                 task.operation, request, self.grant.access.privacy.secure_sum or FEWEST_IN_A_SUM
             )
@@ -279,14 +267,6 @@ class Gate:
             self._is_sending = False
 
 
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except (AccessDenied, InvalidArgument) as error:
-        raise Refusal(str(error)) from None
-
-
 async def _chunked(data: bytes) -> AsyncIterator[bytes]:
     for start in range(0, len(data), CHUNK_BYTES):
         yield data[start : start + CHUNK_BYTES]
@@ -295,29 +275,3 @@ async def _chunked(data: bytes) -> AsyncIterator[bytes]:
 async def _stored_result(stored: bytes, given: Sequence[Blob]) -> Result:
     content = Inflow(_chunked(stored))
     return Result(await content.message(pb.Answer), content, given)
-
-
-def _public_text(error: Exception) -> str:
-    if isinstance(error, Refusal):
-        return str(error)
-    if isinstance(error, Damaged):
-        return "A file in the site's home is damaged."
-    return f"The envoy met an unexpected {type(error).__name__}."
-
-
-def _kept_as(kept: str) -> str:
-    return f"under id {kept}. Its operator can pass it on with: legation envoy errors {kept} --release"
-
-
-def _described(job: Job, raised: pb.WorkerReply.Raised) -> str:
-    """An exception's type, and its frames in the approved source, which is where their text is taken from."""
-    frames = []
-    for frame in raised.frames[-_MAX_FRAMES:]:
-        source = job.files.get(frame.path, "")
-        lines = source.split("\n")
-        if source and 0 < frame.line <= len(lines):
-            is_unnamed = re.fullmatch(r"<(module|lambda|genexpr|(list|dict|set)comp)>", frame.function)
-            function = frame.function if is_unnamed or frame.function in re.findall(r"\w+", source) else "?"
-            frames.append((frame.path, frame.line, function, lines[frame.line - 1].strip()))
-    kind = raised.type if re.fullmatch(r"\w{1,64}", raised.type) else "An exception"
-    return f"{kind} was raised.\n{''.join(traceback.StackSummary.from_list(frames).format())}".rstrip()

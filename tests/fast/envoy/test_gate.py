@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 from exchanges import job_with
 
-from legation_envoy.policy.gate import Gate, Refusal, Result, Withdrawn
+from legation_envoy.policy.failures import Refusal
+from legation_envoy.policy.gate import Gate, Result, Withdrawn
 from legation_envoy.policy.grant import Permit
 from legation_envoy.policy.subjects import Subject
 from legation_protos.v1 import exchange_pb2 as pb
