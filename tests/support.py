@@ -59,7 +59,7 @@ def assert_same(found, expected):
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
         assert found.tobytes() == expected.tobytes()
     else:
-        assert found == expected
+        assert found == expected or (found != found and expected != expected)  # NaN
 
 
 def labels(stream):
