@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -76,7 +77,7 @@ class Sandbox:
             descriptors = []
 
             def holding(content: bytes) -> str:
-                file = stack.enter_context(open(os.memfd_create("legation"), "w+b", buffering=0))
+                file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
                 file.write(content)
                 file.seek(0)
                 descriptors.append(file.fileno())

@@ -80,7 +80,7 @@ def test_what_a_task_must_not_reach(cluster, is_on):
             "package": "import legation; open(legation.__file__, 'a').close()",
             "packages": f"assert os.access({sysconfig.get_path('purelib')!r}, os.W_OK)",
             "its files": "os.chmod(site.path('base'), 0o400)",
-            "uncounted memory": "os.memfd_create('x')",
+            "uncounted memory": "import ctypes; assert ctypes.CDLL(None).memfd_create(b'x', 0) > 0",
         }
         allowed = {
             "data": "assert site.data[3][1] == 3",
