@@ -24,6 +24,7 @@ from legation_shared.experiments.job import FEWEST_IN_A_SUM, MAX_TEXT, Job
 from legation_shared.experiments.metrics import check_examples, check_metrics
 from legation_shared.files import is_disk_full
 from legation_shared.wire.flow import CHUNK_BYTES, Inflow, outflow
+from legation_shared.wire.framing import to_messages
 
 log = logging.getLogger("legation")
 
@@ -268,8 +269,8 @@ class Gate:
 
 
 async def _chunked(data: bytes) -> AsyncIterator[bytes]:
-    for start in range(0, len(data), CHUNK_BYTES):
-        yield data[start : start + CHUNK_BYTES]
+    for chunk in to_messages([data], CHUNK_BYTES):
+        yield chunk
 
 
 async def _stored_result(stored: bytes, given: Sequence[Blob]) -> Result:
