@@ -59,7 +59,7 @@ class Summand:
     def step(self, name: str, request: Buffer, fewest: int) -> tuple[int, Iterator[Wide]]:
         """The size of a step's message, and its vectors, which are masked as they are taken."""
         shapes, vectors = self._summary(request, fewest) if name == SUMMARY else self._values(request)
-        return sum(8 * limbs * length for limbs, length in shapes), vectors
+        return summary.size_of(shapes), vectors
 
     def _summary(self, request: Buffer, fewest: int) -> tuple[list[tuple[int, int]], Iterator[Wide]]:
         offers = self._party.meet(strictly_parsed(pb.Offers, bytes(request)).offers, self._roster)

@@ -126,7 +126,7 @@ class MaskedGathering:
 
 
 def _step(after: Ask, name: str, request: bytes, shapes: Shapes) -> Generator[Ask, Answers, _Messages]:
-    size = sum(8 * limbs * length for limbs, length in shapes)
+    size = summary.size_of(shapes)
     expected = [range(size, size + 1)]
     answers = yield Ask(
         name, after.round, after.sites, after.quorum, [MemoryBlob.of(request)], expected, is_masked=True

@@ -175,6 +175,11 @@ def _as_float(number: Fraction) -> float:
         return math.inf if number > 0 else -math.inf
 
 
+def size_of(shapes: Sequence[tuple[int, int]]) -> int:
+    """The bytes of a message with these vectors."""
+    return sum(stop - start for start, stop in offsets(shapes))
+
+
 def offsets(shapes: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     """Where each vector of a message starts and stops, in bytes."""
     stop = 0
