@@ -1,4 +1,4 @@
-"""Lets PyTorch tensors travel in params, results and `site.state`, and come back as tensors."""
+"""Lets PyTorch tensors and DataFrames travel in params, results and `site.state`, and come back as they were."""
 
 import copy
 import json
@@ -12,8 +12,10 @@ import numpy as np
 from legation_shared.data.samples import to_array
 from legation_shared.encoding import MAX_NESTING, Buffer, decode, encode
 from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.frames import is_frame, put_together, take_apart
 
 _TENSOR = "\0torch"
+_FRAME = "\0frame"
 _METADATA = "\0metadata"
 
 Metadata = dict[str, Any] | None
@@ -54,12 +56,14 @@ def pack(value: Any) -> list[Buffer]:
 
 
 def unpack(data: Buffer, torch: bool = True, copy_arrays: bool = True) -> Any:
-    """Decodes what `pack` made. Without `torch`, tensors come as arrays and PyTorch is not imported."""
+    """Decodes what `pack` made. Without `torch`, tensors and DataFrames come as arrays, and neither library loads."""
 
     def restore(node: Any) -> Any:
         if isinstance(node, dict):
             if _TENSOR in node:
                 return to_tensor(node[_TENSOR].copy()) if torch else node[_TENSOR]
+            if _FRAME in node and torch:
+                return put_together(restore(node[_FRAME]))
             metadata = node.pop(_METADATA, None)
             return with_metadata({key: restore(item) for key, item in node.items()}, metadata)
         if isinstance(node, list | tuple):
@@ -72,6 +76,8 @@ def unpack(data: Buffer, torch: bool = True, copy_arrays: bool = True) -> Any:
 def _mark(value: Any, depth: int) -> Any:
     if depth > MAX_NESTING:
         raise InvalidArgument(f"A value is nested more than {MAX_NESTING} deep. Flatten it.")
+    if is_frame(value):
+        return {_FRAME: _mark(take_apart(value), depth + 1)}
     if isinstance(value, Mapping):
         marked = {key: _mark(item, depth + 1) for key, item in value.items()}
         metadata = metadata_of(value) if isinstance(value, OrderedDict) else None
