@@ -8,7 +8,8 @@ from typing import Any
 
 from legation_envoy.readers.arrays import Numpy
 from legation_envoy.readers.images import ImageFolder
-from legation_envoy.readers.tables import Table
+from legation_envoy.readers.tables.reader import Table
+from legation_envoy.readers.text.reader import Text
 from legation_envoy.readers.tfrecord.features import (
     FixedLenFeature,
     ImageFeature,
@@ -17,6 +18,7 @@ from legation_envoy.readers.tfrecord.features import (
     VarLenFeature,
 )
 from legation_envoy.readers.tfrecord.reader import TFRecord
+from legation_envoy.readers.volumes.reader import Volumes
 from legation_shared.streams.dataset import Dataset
 
 __all__ = [
@@ -28,11 +30,15 @@ __all__ = [
     "SequenceFeature",
     "TFRecord",
     "Table",
+    "Text",
     "VarLenFeature",
+    "Volumes",
     "image_folder",
     "numpy",
     "table",
+    "text",
     "tfrecord",
+    "volumes",
 ]
 
 
@@ -54,3 +60,13 @@ def table(path: Any, *arguments: Any, **options: Any) -> Dataset:
 def image_folder(path: Any, *arguments: Any, **options: Any) -> Dataset:
     """See `ImageFolder`."""
     return Dataset(ImageFolder({"train": path}, *arguments, **options).get_dataset())
+
+
+def volumes(path: Any, masks: Any = None, **options: Any) -> Dataset:
+    """See `Volumes`."""
+    return Dataset(Volumes({"train": path}, masks, **options).get_dataset())
+
+
+def text(path: Any, *arguments: Any, **options: Any) -> Dataset:
+    """See `Text`."""
+    return Dataset(Text({"train": path}, *arguments, **options).get_dataset())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.data.shapes import Shape, fits, format_shape, overlap, parse_shape
+from legation_shared.data.vocabularies import PARAMS
 from legation_shared.errors import Conflict, InvalidArgument, NotFound, choices
 from legation_shared.identity.principal import DEFAULT_COLLECTION, check_name
 from legation_shared.wire.address import split_address
@@ -145,6 +146,7 @@ class Registry:
                 site = pb.Site(name=name, online=members.is_online(name), address=report.address, report=collection)
                 site.key, site.report.trouble = keys.get(name, ""), members.trouble(name)
                 site.report.ClearField("charged")
+                site.report.ClearField("vocabularies")  # a digest of a few codes is easily guessed
                 found.append(site)
         return found
 
@@ -205,11 +207,22 @@ def _check_vocabularies(name: str, report: pb.CollectionReport, site: str, other
         return
     what = " and ".join(f'other "{key}"' for key in keys)
     lines = [f'Envoy "{name}" has {what} than site "{site}", so one number would mean two things.']
-    for key in keys:
-        lines.append(
-            f"Put this line under params:\n  {other.vocabularies[key].line}"
-            if other.vocabularies[key].line
-            else f'Ask the operator of "{site}" for the `{key}:` line that `legation envoy check` shows there, and put '
-            "it under params. To change it at all sites instead, the admin retires them first."
-        )
+    lines += dict.fromkeys(_remedy(key, site, other.vocabularies[key].line) for key in keys)
     raise Conflict("\n".join(lines))
+
+
+def _remedy(key: str, site: str, their_line: str) -> str:
+    if key.startswith("codes"):
+        return (
+            f'Compare the codes with those that `legation envoy check` shows at "{site}". At both sites, give that '
+            "column its levels in a columns dictionary, or the target its classes. A column that holds no codes needs "
+            "a range, or to be listed in floats or text."
+        )
+    if their_line and key in PARAMS:
+        return f"Put this line under params:\n  {their_line}"
+    if their_line:
+        return f'Map this site\'s export to the same in its columns dictionary. "{site}" has:\n  {their_line}'
+    return (
+        f'Ask the operator of "{site}" for the {key} that `legation envoy check` shows there, and set the same under '
+        "params. To change it at all sites instead, the admin retires them first."
+    )

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from legation import __version__
-from legation.cli import errors, experiments, holdings, inspection, keys, members, review, services
+from legation.cli import errors, experiments, holdings, inspection, keys, members, review, services, setup
 from legation_shared.errors import LegationError
 from legation_shared.text import printable
 
@@ -36,5 +36,5 @@ def demo() -> None:
 
 for _command in (*services.COMMANDS, *members.COMMANDS, *inspection.COMMANDS, experiments.experiments, keys.whoami):
     main.add_command(_command)
-for _command in (*review.COMMANDS, *holdings.COMMANDS, keys.trust, errors.errors):
+for _command in (*setup.COMMANDS, *review.COMMANDS, *holdings.COMMANDS, keys.trust, errors.errors):
     services.envoy.add_command(_command)

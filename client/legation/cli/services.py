@@ -1,6 +1,5 @@
 """Commands that start and prepare directors and envoys."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,7 +46,7 @@ def _watch(log_format: str, metrics: str | None) -> None:
         serve_metrics(metrics)
 
 
-_config_option = click.option(
+config_option = click.option(
     *("-sc", "--shard-config-path", "-ec", "--envoy-config-path", "configs"),
     type=FILE,
     default=["shard_config.yaml"],
@@ -95,7 +94,7 @@ def envoy() -> None:
 
 @envoy.command("start")
 @click.option("-n", "--name", "--shard-name", "name", required=True, help="The site's name.")
-@_config_option
+@config_option
 @click.option("--invite", type=FILE, help="An invitation, unless the director shares this home.")
 @click.option("-dh", "--director-host", help="Overrides the address in the invitation.")
 @click.option("-dp", "--director-port", type=click.IntRange(1, 65535))
@@ -114,30 +113,6 @@ def start_envoy(name: str, configs: list[Path], invite: Path | None, **rest: Any
     address = join_address(host or "127.0.0.1", port or DEFAULT_DIRECTOR_PORT) if host or port else None
     _watch(rest.pop("log_format"), rest.pop("metrics"))
     run_service(run_envoy(Home(), EnvoyOptions(name, configs, invite and invite.absolute(), address, **rest)))
-
-
-@envoy.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.argument("data", required=False, type=click.Path(path_type=Path))
-def init(folder: Path, data: Path | None) -> None:
-    """Write a starter site into DIR. Given DATA, a file or a folder, write a config that serves it."""
-    from legation_envoy.setup.starter import write_starter
-
-    config = shlex.quote(str(write_starter(folder, data)))
-    click.echo(
-        f"Wrote {config}. Next:\n  legation envoy check -sc {config}\n  legation envoy start -n NAME -sc {config}"
-    )
-
-
-@envoy.command()
-@_config_option
-def check(configs: list[Path]) -> None:
-    """Load a config without a director, and show what the site would report."""
-    from legation_envoy.setup.check import check_configs
-    from legation_shared.service import run_service
-
-    _watch("plain", None)
-    run_service(check_configs(configs))
 
 
 COMMANDS = (director, envoy)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from legation_shared.data.descriptor import FreshBatches
+from legation_shared.data.reading import View
 from legation_shared.data.samples import Rows, Sample, map_leaves, unstack
 from legation_shared.order.indices import Indices
 from legation_shared.streams.source import Block, Fetcher, Source
@@ -27,8 +28,12 @@ class SubsetSource:
     def fingerprints(self) -> dict[str, str]:
         return self._whole.fingerprints() | {"the share": hashlib.sha256(self._indices.tobytes()).hexdigest()[:32]}
 
-    def open(self) -> Fetcher:
-        return _SubsetFetcher(self._whole.open(), self._indices)
+    @property
+    def columns(self) -> str:
+        return self._whole.columns
+
+    def open(self, view: View = "") -> Fetcher:
+        return _SubsetFetcher(self._whole.open(view), self._indices)
 
 
 class _SubsetFetcher:

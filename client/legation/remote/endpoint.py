@@ -15,6 +15,7 @@ from legation.remote import forking
 from legation.remote.connection import Connection
 from legation.remote.replies import Replies
 from legation_protos.v1 import data_pb2 as pb
+from legation_shared.data.reading import View
 from legation_shared.data.survey import Survey
 from legation_shared.encoding import Buffer
 from legation_shared.errors import InvalidArgument, Unavailable
@@ -79,15 +80,16 @@ class RemoteEndpoint:
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteEndpoint.from_handle, self._handle()
 
-    def connect(self) -> Link:
+    def connect(self, view: View) -> Link:
         if path := forking.parent_socket():
-            return SocketLink(path, self._handle())
-        return _GrpcLink(self, self.connection or _connection_for(self.home))
+            return SocketLink(path, (self._handle(), view))
+        return _GrpcLink(self, self.connection or _connection_for(self.home), view)
 
 
-async def _answer_child(handle: Any, requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
+async def _answer_child(opening: Any, requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
     """Each forked child has a thread and an event loop of its own, so this may block."""
-    with closing(RemoteEndpoint.from_handle(*handle).connect()) as link:
+    handle, view = opening
+    with closing(RemoteEndpoint.from_handle(*handle).connect(view)) as link:
         async for indices, seed in requests:
             link.request(indices, seed)
             left = len(indices)
@@ -119,8 +121,8 @@ class _Call:
 class _GrpcLink:
     """When the connection fails, dials again and asks for exactly the rows that have not come."""
 
-    def __init__(self, endpoint: RemoteEndpoint, connection: Connection) -> None:
-        self._endpoint, self._connection = endpoint, connection
+    def __init__(self, endpoint: RemoteEndpoint, connection: Connection, view: View) -> None:
+        self._endpoint, self._connection, self._view = endpoint, connection, view
         self._owed: deque[tuple[Indices, int]] = deque()
         self._call: _Call | None = None
 
@@ -140,6 +142,7 @@ class _GrpcLink:
             fingerprint=endpoint.survey.fingerprint,
             indices=indices.tobytes(),
             seed=seed,
+            view=self._view,
         )
         call.requests.put(request)
 

@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 from legation_envoy.policy.gate import Gate, Withdrawn
 from legation_envoy.serving.collection import Collection
+from legation_envoy.serving.gathering import Request
 from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import AccessDenied
 from legation_shared.experiments.job import Job
@@ -37,10 +38,10 @@ class Feed:
                 link.add_done_callback(lambda _: room.release())
 
     async def _answer(
-        self, opening: tuple[str, str | None], requests: RowRequests
+        self, opening: tuple[str, str | None, str], requests: RowRequests
     ) -> AsyncGenerator[list[Buffer], None]:
         """Without a fingerprint, the worker asks for the dataset's survey."""
-        name, fingerprint = opening
+        name, fingerprint, view = opening
         await self._check(name)
         if fingerprint is None:
             yield encode([asdict(await self._catalogue.find(name))])
@@ -48,7 +49,7 @@ class Feed:
         if name not in self._recorded and name in self._catalogue.surveys:
             await self._gate.record("read", dataset=name)
             self._recorded.add(name)
-        wanted = ((name, fingerprint, indices, seed) async for indices, seed in requests)
+        wanted = (Request(name, fingerprint, indices, seed, view) async for indices, seed in requests)
         async with aclosing(self._gatherer.answer(wanted, _PART_BYTES)) as parts:
             async for rows in parts:
                 await self._check(name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from legation_envoy.experiments.controls import Correction
+from legation_shared.data.reading import View
 from legation_shared.data.survey import Survey
 from legation_shared.errors import InvalidArgument, NotFound, choices
 from legation_shared.experiments.forms import safetensors_of
@@ -23,8 +24,8 @@ class _OwnEndpoint:
     dataset: str
     survey: Survey
 
-    def connect(self) -> SocketLink:
-        return SocketLink(self.path, (self.dataset, self.survey.fingerprint))
+    def connect(self, view: View) -> SocketLink:
+        return SocketLink(self.path, (self.dataset, self.survey.fingerprint, view))
 
 
 class Site:
@@ -82,7 +83,7 @@ class Site:
             self._correction.apply(model, lr)
 
     def _survey(self, name: str) -> Survey:
-        with closing(SocketLink(self._socket, (str(name), None))) as link:
+        with closing(SocketLink(self._socket, (str(name), None, ""))) as link:
             return Survey(**decode_reply(link.receive_value())[0])
 
     def _source(self, name: str) -> SitesSource:

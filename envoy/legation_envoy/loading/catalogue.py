@@ -85,6 +85,10 @@ class Catalogue:
         found = self._result(*await self._loaders.open([*self.surveys, *names]))
         self.surveys = {name: Survey(**fields) for name, fields in found.items()}
 
+    async def summary(self) -> tuple[list[str], bool]:
+        """See `LoadedDescriptor.summary`."""
+        return ([], False) if self._loaders.has_taken_over else await self._loaders.call("summary")
+
     def fingerprints(self) -> dict[str, str]:
         return {name: survey.fingerprint for name, survey in self.surveys.items()}
 
@@ -124,7 +128,7 @@ class Catalogue:
             shapes[name] = list(map(str, _shape_of(field) if shape is None else shape))
         return pb.CollectionReport(
             vocabularies={
-                key: pb.Vocabulary(digest=words.digest, line=words.line(key) if words.written else "")
+                key: pb.Vocabulary(digest=words.digest, line=words.line if words.written else "")
                 for key, words in self.vocabularies.items()
             },
             description=self._declared["description"],

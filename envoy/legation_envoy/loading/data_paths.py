@@ -12,9 +12,10 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from legation_envoy.readers.tables.sources import SQLITE_PREFIX
 from legation_envoy.sandbox import software
 
-_READERS_PATHS = ("path", "masks", "index_path")
+_READERS_PATHS = ("path", "masks", "index_path", "labels")
 _NEVER_DATA = ("/proc/", "/sys/", "/etc/", "/dev/null", "/dev/urandom")
 _MOST_FILES = 100  # in one folder; with more, the folder counts as data
 
@@ -80,7 +81,10 @@ def _listen() -> None:
 def named_paths(folder: str, template: str, params: dict[str, Any]) -> list[str]:
     """The real paths that the params name."""
     if template.startswith("legation.readers"):
-        texts = list(_texts([params.get(key) for key in _READERS_PATHS]))
+        given = [params.get(key) for key in _READERS_PATHS]
+        if isinstance(given[-1], Mapping):
+            given[-1] = given[-1].get("path")
+        texts = [text.removeprefix(SQLITE_PREFIX) for text in _texts(given)]
     else:
         texts = [text for text in _texts(params) if any(map(str.isalnum, text))]  # "." may be a decimal point
     return _fewest({path for text in texts for path in _named(folder, text)})

@@ -10,13 +10,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from legation_envoy.config import ShardConfig
+from legation_envoy.config import ShardConfig, Split
 from legation_envoy.loading.data_paths import Trace, named_paths, used_paths
+from legation_envoy.loading.splitting import divide, split_names
 from legation_envoy.loading.template import arguments_for, blame, find_template
 from legation_envoy.readers.base import Reader, names_from_files
 from legation_shared.config import guess_types
 from legation_shared.data.descriptor import ShardDescriptor, all_rows
-from legation_shared.data.reading import RowReader
+from legation_shared.data.reading import RowReader, View
 from legation_shared.data.samples import size_of
 from legation_shared.data.shapes import parse_shape
 from legation_shared.data.survey import Survey, declared, field_names, survey
@@ -42,11 +43,13 @@ class Recipe:
     guessed: dict[str, Any]
     key: bytes
     """Keys the fingerprints, so that nobody can test a guess about a sample against them."""
+    split: tuple[dict[str, float], str | None] | None = None
 
     @staticmethod
     def of(config: ShardConfig, folder: Path, key: bytes) -> "Recipe":
         guessed = {name: guess_types(value) for name, value in config.params.items()}
-        return Recipe(str(folder), config.template, config.params, guessed, key)
+        split = (config.split.shares, config.split.by) if config.split else None
+        return Recipe(str(folder), config.template, config.params, guessed, key, split)
 
 
 class LoadedDescriptor:
@@ -62,6 +65,8 @@ class LoadedDescriptor:
         self._descriptor: Any = None
         self._readers: dict[str, RowReader] = {}
         self._surveys: dict[str, Survey] = {}
+        self._split = Split(*recipe.split) if recipe.split else None
+        self._divided: tuple[Any, Any, dict[str, Indices]] | None = None  # a descriptor, its "train", and the parts
 
     def traced(self, method: str, *arguments: Any) -> tuple[list[Any] | bytes, list[str]]:
         """Another method's result in a list, or its encoded error, and the data's paths that the call has used."""
@@ -107,14 +112,27 @@ class LoadedDescriptor:
                 names = descriptor.get_shard_dataset_types()
             if not _has_datasets(descriptor):
                 names = "train"
+            names = names and [str(name) for name in ([names] if isinstance(names, str) else names)]
             return {
                 **{name: None if shape is None else parse_shape(shape) for name, shape in shapes.items()},
                 "meanings": {key: tuple(vocabulary) for key, vocabulary in _vocabularies(descriptor).items()},
                 "description": str(declared([descriptor], "dataset_description") or ""),
-                "names": names and [str(name) for name in ([names] if isinstance(names, str) else names)],
+                "names": self._with_split(names),
             }
         except Exception as error:
             raise blame(f"Reading the attributes of {self.recipe.template}", error) from error
+
+    def _with_split(self, names: list[str] | None) -> list[str] | None:
+        if not self._split:
+            return names
+        if twice := [name for name in names or () if name in self._split.shares]:
+            raise ConfigError(f'split makes "{twice[0]}", which the descriptor has already. Remove one of them.')
+        return list(dict.fromkeys([*split_names(self._split), *(names or ())]))
+
+    def summary(self) -> tuple[list[str], bool]:
+        """What a reader has to say about its data, and whether each of its samples is a file to decode."""
+        descriptor = self._loaded()
+        return (descriptor.summary(), descriptor.reads_files) if isinstance(descriptor, Reader) else ([], False)
 
     def open(self, names: list[str]) -> dict[str, dict[str, Any]]:
         """Opens, in order, the datasets that are not open yet, and returns the survey of each name."""
@@ -133,16 +151,22 @@ class LoadedDescriptor:
                 )
         return {name: asdict(self._surveys[name]) for name in names}
 
+    def _dataset(self, descriptor: Any, name: str) -> tuple[Any, Indices | None]:
+        """The descriptor's dataset that holds the one of this name, and which of its samples that has, if not all."""
+        if not self._split or name not in split_names(self._split):
+            return _get_dataset(descriptor, name), None
+        if self._divided is None or self._divided[0] is not descriptor:
+            whole = _get_dataset(descriptor, "train")
+            try:
+                self._divided = descriptor, whole, divide(RowReader(whole), self._split)
+            except Exception as error:
+                raise blame("Splitting the data", error) from error
+        return self._divided[1], self._divided[2][name]
+
     def _open(self, descriptor: Any, name: str) -> None:
-        seed_globals(0)
+        dataset, picked = self._dataset(descriptor, name)
         try:
-            dataset = descriptor.get_dataset(name) if _has_datasets(descriptor) else descriptor
-        except (Exception, SystemExit) as error:
-            raise NotFound(str(blame(f'get_dataset("{name}")', error))) from error
-        if dataset is None:
-            raise NotFound(f'get_dataset("{name}") returned None.')
-        try:
-            reader = RowReader(dataset)
+            reader = RowReader(dataset, picked)
             found = survey(reader, [dataset, descriptor], self.recipe.key, self._timing)
         except Exception as error:
             raise blame(f'Opening the dataset "{name}" of {self.recipe.template}', error) from error
@@ -151,7 +175,7 @@ class LoadedDescriptor:
 
     def _disturbed(self, names: list[str]) -> str | None:
         for name in names:
-            reader = RowReader(self._readers[name].dataset)
+            reader = RowReader(self._readers[name].dataset, self._readers[name].picked)
             now = survey(reader, [reader.dataset, self._descriptor], self.recipe.key, self._timing)
             if now.fingerprint != self._surveys[name].fingerprint:
                 return name
@@ -163,7 +187,10 @@ class LoadedDescriptor:
             try:
                 self.open(list(fingerprints))
             except (ConfigError, NotFound) as error:
-                raise DataChanged(f"The data that the envoy reported can no longer be opened. {error}") from error
+                # The cause may quote the data, and so goes only to the site's log.
+                raise DataChanged(
+                    "The data that the envoy reported can no longer be opened. Its log says why."
+                ) from error
         for name, fingerprint in fingerprints.items():
             if self._surveys[name].fingerprint != fingerprint:
                 raise DataChanged(
@@ -176,19 +203,33 @@ class LoadedDescriptor:
         if not all(reader.in_memory for reader in self._readers.values()):
             return None
         arrays = {name: all_rows(reader.dataset) for name, reader in self._readers.items()}
-        return arrays if size_of(arrays) <= most_bytes else None
+        if size_of(arrays) > most_bytes:
+            return None
+        picks = {name: reader.picked for name, reader in self._readers.items() if reader.picked is not None}
+        return arrays | {name: self._readers[name].dataset.get_batch(picked) for name, picked in picks.items()}
 
-    def read(self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int) -> list[Buffer]:
+    def read(self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int, view: View) -> list[Buffer]:
         self.verify(fingerprints)
         start = time.perf_counter()
         gc.disable()  # or it would walk the samples of a block again and again while they pile up
         try:
-            rows = self._readers[name].read_to_send(indices, seed)
+            rows = self._readers[name].read_to_send(indices, seed, view)
             return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
         except InvalidArgument as error:
             raise SampleError(str(error)) from None
         finally:
             gc.enable()
+
+
+def _get_dataset(descriptor: Any, name: str) -> Any:
+    seed_globals(0)
+    try:
+        dataset = descriptor.get_dataset(name) if _has_datasets(descriptor) else descriptor
+    except (Exception, SystemExit) as error:
+        raise NotFound(str(blame(f'get_dataset("{name}")', error))) from error
+    if dataset is None:
+        raise NotFound(f'get_dataset("{name}") returned None.')
+    return dataset
 
 
 def _vocabularies(descriptor: Any) -> dict[str, Vocabulary]:

@@ -15,7 +15,8 @@ from legation_envoy.children import Child
 from legation_envoy.config import ShardConfig
 from legation_envoy.loading.dask_loader import DaskLoader
 from legation_envoy.loading.descriptor import NOT_READING, READING, Recipe
-from legation_shared.data.descriptor import ArrayDataset, rows_to_send
+from legation_shared.data.descriptor import ArrayDataset
+from legation_shared.data.reading import RowReader
 from legation_shared.encoding import Buffer, encode
 from legation_shared.errors import SampleError, Unavailable
 from legation_shared.order.indices import Indices
@@ -124,7 +125,7 @@ class LoaderPool:
         else:
             self._loaders = [ProcessLoader(recipe, config.read_timeout_seconds) for _ in range(config.workers or 1)]
         self._may_take_over = not (config.dask or config.workers)
-        self._arrays: dict[str, ArrayDataset] = {}
+        self._arrays: dict[str, RowReader] = {}
         self.size = len(self._loaders)
         self.reads: dict[int, Read] = {}
         """By thread."""
@@ -143,8 +144,12 @@ class LoaderPool:
         """If the open datasets are plain arrays, serves them from here, which is faster, and ends the loader."""
         if self._may_take_over and (arrays := await self.call("arrays", _TAKEN_OVER_BYTES)):
             for name, rows in arrays.items():
-                self._arrays[name] = ArrayDataset(*rows) if isinstance(rows, tuple) else ArrayDataset(rows)
+                self._arrays[name] = RowReader(ArrayDataset(*rows) if isinstance(rows, tuple) else ArrayDataset(rows))
             self.close()
+
+    @property
+    def has_taken_over(self) -> bool:
+        return bool(self._arrays)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         """Cancelling drops a call that has not begun."""
@@ -156,15 +161,15 @@ class LoaderPool:
         return (await asyncio.wrap_future(opening))[0]
 
     async def read(
-        self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int
+        self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int, view: Any
     ) -> tuple[list[Buffer], float]:
         """Encoded rows, and the seconds spent on them."""
         if not self._arrays:
             return await asyncio.wrap_future(
-                self._threads.submit(self._watched, name, indices, "read", fingerprints, name, indices, seed)
+                self._threads.submit(self._watched, name, indices, "read", fingerprints, name, indices, seed, view)
             )
         start = time.perf_counter()
-        rows = rows_to_send(self._arrays[name], indices)
+        rows = self._arrays[name].read_to_send(indices, seed, view)
         seconds = time.perf_counter() - start
         return encode_part(Block(rows, len(indices), 0, seconds)), seconds
 

@@ -57,13 +57,13 @@ class DirectorLink:
     def _explained(self, refusal: str, only: str | None = None) -> str:
         """Adds this site's own names. They stay at the site, so only here can the operator be shown them."""
         own = [
-            vocabulary.line(key)
+            vocabulary.line
             for collection in self._collections.all
             if collection.is_loaded and only in (None, collection.name)
             for key, vocabulary in collection.catalogue.vocabularies.items()
-            if vocabulary.shown and f'other "{key}"' in refusal
+            if vocabulary.line and f'other "{key}"' in refusal
         ]
-        return "\nThis site has:\n  ".join([refusal, *own])
+        return "\nThis site has:\n  ".join([refusal, *dict.fromkeys(own)])
 
     def dial(self, patient: bool = True) -> Any:
         credentials = self._credentials

@@ -1,5 +1,6 @@
 """.npy and .npz files."""
 
+import itertools
 import re
 import zipfile
 import zlib
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from legation_envoy.readers.base import Fields, Reader, as_list
+from legation_envoy.readers.base import Fields, Reader, Records, as_list
 from legation_envoy.readers.cache import content_version
 from legation_envoy.readers.paths import find_files
 from legation_shared.data.descriptor import ArrayDataset
@@ -35,6 +36,8 @@ class Numpy(Reader):
         description: str = "",
     ) -> None:
         super().__init__(path, sample, target, shard_id, num_shards, description)
+        by_dataset = {name: _files_by_field(paths).values() for name, paths in self._paths.items()}
+        self._refuse_shared_files({name: itertools.chain(*files) for name, files in by_dataset.items()})
 
     def _open(self, dataset_type: str) -> "_Arrays":
         wanted = as_list(self._sample) + as_list(self._target) if self._sample else []
@@ -45,13 +48,11 @@ class Numpy(Reader):
         return super()._given_names() | {str(field) for paths in by_field for field in paths}
 
 
-class _Arrays:
-    free, content_checksum = (), None
-
+class _Arrays(Records):
     def __init__(self, paths: Any, wanted: list[str]) -> None:
         self._arguments = paths, wanted
         by_field = paths if isinstance(paths, Mapping) else {"": paths}
-        files = {str(field): find_files(by_field[field], (".npy", ".npz")) for field in by_field}
+        files = _files_by_field(paths)
         self._parts: dict[str, list[Any]] = {}
         for field, found in files.items():
             if (
@@ -98,6 +99,11 @@ class _Arrays:
             part = adopt(parts[owner].get_batch(indices[where] - starts[owner]), len(where), copy=False)
             rows = part if len(where) == len(indices) else place(rows, len(indices), where, part)
         return rows
+
+
+def _files_by_field(paths: Any) -> dict[str, list[Path]]:
+    by_field = paths if isinstance(paths, Mapping) else {"": paths}
+    return {str(field): find_files(by_field[field], (".npy", ".npz")) for field in by_field}
 
 
 def _by_number(file: Path) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -43,29 +43,46 @@ def over_limit(what: object) -> ConfigError:
     )
 
 
-def mapped(path: Path, size: int | None = None) -> Any:
-    """The file's first `size` bytes, or all, mapped for reading."""
+def mapped(path: Path) -> Any:
+    """The file, mapped for reading."""
     with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size if size is None else size
-        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
+        return _mapped(file, os.fstat(file.fileno()).st_size)
 
 
-def cached(kind: str, files: Sequence[str | Path], build: Callable[[IO[bytes]], object]) -> Any:
-    """What `build` writes, mapped from the cache. An entry that is missing or damaged is built first."""
+def _mapped(file: IO[bytes], size: int) -> Any:
+    return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
+
+
+class Entry(NamedTuple):
+    file: IO[bytes]
+    """Open, so that it outlasts the entry's removal."""
+    size: int
+
+
+def open_cached(kind: str, files: Sequence[str | Path], build: Callable[[IO[bytes]], object], how: str = "") -> Entry:
+    """What `build` writes. An entry that is missing or damaged is built first. `how` tells apart ways to build it."""
     statuses = list(map(os.stat, files))
     facts = [(str(f), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in zip(files, statuses, strict=True)]
-    path = Home().path / "cache" / f"{kind}-{CACHE_VERSION}-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]}"
+    digest = hashlib.sha256((ascii(facts) + how).encode()).hexdigest()
+    path = Home().path / "cache" / f"{kind}-{CACHE_VERSION}-{digest[:40]}"
     with suppress(FileNotFoundError):
         status = path.stat()
         if _is_intact(path, status.st_size, status.st_mtime_ns):
             os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
-            return mapped(path, status.st_size - _TRAILER.size)
+            return Entry(path.open("rb"), status.st_size - _TRAILER.size)
     with replacing(path) as file:
         build(summing := _Summing(file))  # type: ignore[arg-type]
         file.write(_TRAILER.pack(*summing.checksum))
-    content = mapped(path, summing.checksum.size)
+    entry = Entry(path.open("rb"), summing.checksum.size)
     _make_room(path)
-    return content
+    return entry
+
+
+def cached(kind: str, files: Sequence[str | Path], build: Callable[[IO[bytes]], object]) -> Any:
+    """What `build` writes, mapped from the cache."""
+    file, size = open_cached(kind, files, build)
+    with file:
+        return _mapped(file, size)
 
 
 def cached_if_large(
@@ -95,8 +112,10 @@ def _is_intact(path: Path, size: int, changed: int) -> bool:
     """Checks an entry once for each size and time of change."""
     if size < _TRAILER.size:
         return False
-    data = memoryview(mapped(path))
-    return _TRAILER.pack(*Checksum.of([data[: -_TRAILER.size]])) == data[-_TRAILER.size :]
+    with open(path, "rb") as file:
+        content = size - _TRAILER.size
+        checksum = Checksum.of(file.read(min(1 << 18, content - at)) for at in range(0, content, 1 << 18))
+        return _TRAILER.pack(*checksum) == file.read()
 
 
 def _make_room(kept: Path) -> None:

@@ -45,3 +45,15 @@ def find_files(paths: Paths, suffixes: tuple[str, ...] | None = None) -> list[Pa
             )
         files += [Path(name).absolute() for name in sorted(found, key=plain_name)]
     return files
+
+
+def identity_of(path: str | Path) -> tuple[int, int]:
+    """The same for every name of one file."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+def is_dicom(path: str | Path) -> bool:
+    """Scanners often give their files no extension."""
+    with open(path, "rb") as file:
+        return file.read(132)[128:] == b"DICM"

@@ -1,11 +1,7 @@
 """Decodes images and masks with Pillow."""
 
 import io
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +10,6 @@ from legation_shared.data.shapes import parse_shape
 from legation_shared.errors import ConfigError, SampleError
 from legation_shared.extras import needing
 
-T = TypeVar("T")
 Mode = Literal["RGB", "L", "RGBA", "I;16"]
 Size = tuple[int, int] | None  # height, width
 _JPEG_NOISE = 32  # between the colours of a pixel that was grey
@@ -115,21 +110,3 @@ def _brightness(mask: Any) -> Any:
                 "mask, whose indices are its labels, or save the mask grey."
             )
     return np.asarray(mask.convert("L"))
-
-
-def on_all_cores(decode: Callable[[T], Any], items: Sequence[T]) -> list[Any]:
-    """Pillow decodes and resizes without holding the GIL."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, 8)
-    if threads < 2 or len(items) < 4:
-        return list(map(decode, items))
-    step = -(-len(items) // (8 * threads))  # short runs, so that no thread waits long for the last
-    runs = (items[at : at + step] for at in range(0, len(items), step))
-    decoded = _pool(os.getpid(), threads).map(lambda run: list(map(decode, run)), runs)
-    return [result for run in decoded for result in run]
-
-
-@cache
-def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """One for each process, as a forked child inherits no threads."""
-    return ThreadPoolExecutor(threads, "legation-decoder")

@@ -112,4 +112,5 @@ async def _parsed(first: pb.ReadRequest, others: AsyncIterator[pb.ReadRequest]) 
 def _parse(request: pb.ReadRequest) -> Request:
     if len(request.indices) % 8:
         raise InvalidArgument(f"A request has {len(request.indices)} bytes of indices; expected 8 for each.")
-    return request.dataset, request.fingerprint, np.frombuffer(request.indices, "<i8"), request.seed
+    indices = np.frombuffer(request.indices, "<i8")
+    return Request(request.dataset, request.fingerprint, indices, request.seed, request.view)

@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.loaders import LoaderPool
 from legation_shared.data.fingerprints import mismatch
+from legation_shared.data.reading import View
 from legation_shared.encoding import Buffer
 from legation_shared.errors import DataChanged, InvalidArgument, SampleError
 from legation_shared.order.indices import Indices, check_range
@@ -22,7 +23,13 @@ PART_BYTES = BLOCK_BYTES * 6 // 5  # with room for a poor estimate, a block goes
 PART_SECONDS = 0.2  # the longest that one stream keeps a loader from the others
 _WORTH_SHARING_SECONDS = 0.005
 
-Request = tuple[str, str, Indices, int]  # dataset, fingerprint, indices, seed
+
+class Request(NamedTuple):
+    dataset: str
+    fingerprint: str
+    indices: Indices
+    seed: int
+    view: str = ""
 
 
 class EncodedRows(NamedTuple):
@@ -47,7 +54,7 @@ class _Cost:
 class Gatherer:
     def __init__(self, catalogue: Catalogue, loaders: LoaderPool) -> None:
         self._catalogue, self._loaders = catalogue, loaders
-        self._costs: dict[str, _Cost] = {}
+        self._costs: dict[tuple[str, str], _Cost] = {}
 
     async def answer(
         self, requests: AsyncIterator[Request], part_bytes: int = PART_BYTES
@@ -72,12 +79,16 @@ class Gatherer:
             yield EncodedRows(encode_error(type(error)(f'Site "{self._catalogue.site}": {error}')))
         finally:
             unfinished = [planner, *filter(None, (parts.get_nowait() for _ in range(parts.qsize())))]
-            asyncio.gather(*unfinished, return_exceptions=True).cancel()
+            for task in unfinished:
+                task.cancel()
+            asyncio.gather(*unfinished, return_exceptions=True)  # takes their errors, which would be logged
 
     async def _plan(
         self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore, part_bytes: int
     ) -> None:
-        async for name, fingerprint, indices, seed in requests:
+        async for name, fingerprint, indices, seed, view in requests:
+            if view not in get_args(View):
+                raise InvalidArgument(f"A request is for the unknown view {view!r:.100}. Upgrade this site.")
             survey = await self._catalogue.find(name)
             if fingerprint != survey.fingerprint and mismatch(fingerprint, survey.fingerprint) == "home":
                 raise DataChanged(
@@ -92,15 +103,15 @@ class Gatherer:
             if not 0 < len(indices) <= MAX_INDICES:
                 raise InvalidArgument(f"A request has {len(indices):,} indices; expected 1 to {MAX_INDICES:,}.")
             check_range(indices, survey.length)
-            cost, start = self._costs.setdefault(name, _Cost()), 0
+            cost, start = self._costs.setdefault((name, view), _Cost()), 0
             while start < len(indices):
                 await room.acquire()
                 part = indices[start : start + cost.part_length(len(indices), self._loaders.size, part_bytes)]
-                parts.put_nowait(asyncio.ensure_future(self._load(name, part, seed, cost)))
+                parts.put_nowait(asyncio.ensure_future(self._load(name, part, seed, view, cost)))
                 start += len(part)
 
-    async def _load(self, name: str, indices: Indices, seed: int, cost: _Cost) -> EncodedRows:
-        buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices, seed)
+    async def _load(self, name: str, indices: Indices, seed: int, view: str, cost: _Cost) -> EncodedRows:
+        buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices, seed, view)
         # The estimates rise at once and fall by steps, as a few small samples say little about the next.
         cost.size = max(sum(map(len, buffers)) / len(indices), cost.size / 16)
         cost.seconds = max(seconds / len(indices), cost.seconds / 16, 1e-9)

@@ -1,11 +1,14 @@
 """`legation envoy check`: loads a config as an envoy would, without a director."""
 
+import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from legation_envoy.config import ShardConfig, load_configs
 from legation_envoy.loading.catalogue import Catalogue
@@ -17,7 +20,7 @@ from legation_envoy.serving.gathering import Gatherer, Request
 from legation_shared.data.samples import unstack
 from legation_shared.data.shapes import format_shape, parse_shape
 from legation_shared.data.survey import PROBES, Survey, format_structure, structure_of
-from legation_shared.errors import LegationError
+from legation_shared.errors import LegationError, SampleError
 from legation_shared.streams.sites import decode_part
 from legation_shared.streams.source import Block
 from legation_shared.text import printable
@@ -26,16 +29,18 @@ from legation_shared.waiting import Changes
 _SHOWN = 3
 _PATHS_SHOWN = 8
 _TIMED_SECONDS = 0.3
+_FILES_AT_ONCE = 16
 
 
-async def check_configs(paths: list[Path]) -> None:
+async def check_configs(paths: list[Path], quick: bool) -> None:
+    """`quick` leaves out the reading of every file."""
     for at, (path, config) in enumerate(load_configs(paths).items()):
         if at:
             print()
-        await _check_config(path, config)
+        await _check_config(path, config, quick)
 
 
-async def _check_config(path: Path, config: ShardConfig) -> None:
+async def _check_config(path: Path, config: ShardConfig, quick: bool) -> None:
     with closing(LoaderPool(Recipe.of(config, path.parent, b""), config)) as loaders:
         catalogue = Catalogue(path.name, loaders, Changes())
         await catalogue.load()
@@ -44,9 +49,6 @@ async def _check_config(path: Path, config: ShardConfig) -> None:
         print(f"description:  {report.description}")
         print(f"sample_shape: {format_shape(parse_shape(report.sample_shape))}")
         print(f"target_shape: {format_shape(parse_shape(report.target_shape))}")
-        for key, vocabulary in catalogue.vocabularies.items():
-            if vocabulary.shown:
-                print(printable(vocabulary.line(key)))
         print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
         print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
         if config.privacy.epsilon is not None:
@@ -56,14 +58,20 @@ async def _check_config(path: Path, config: ShardConfig) -> None:
             print(f"answers:      only in masked sums over at least {config.privacy.secure_sum} sites")
         print(f"sees errors:  {', '.join(config.access.errors) or 'only those who may stream'}")
         _show_sandbox(path, config, catalogue.data_paths)
+        summary, reads_files = await catalogue.summary()
+        if summary:
+            print("", *map(printable, summary), sep="\n")
         if not catalogue.surveys:
             raise LegationError("No dataset could be opened. List the names that work in dataset_types.")
+        gatherer = Gatherer(catalogue, loaders)
+        if reads_files and not quick:
+            await _read_every_file(gatherer, catalogue.surveys)
         for name, survey in catalogue.surveys.items():
             print(f"\n{name}: {survey.length:,} samples of {format_structure(survey.structure)}")
             if survey.non_deterministic:
                 print("  It is non-deterministic: marked so, or its samples differ between two reads.")
             if survey.length:
-                await _try_dataset(Gatherer(catalogue, loaders), name, survey)
+                await _try_dataset(partial(_read, gatherer, name, survey), survey)
 
 
 def _show_sandbox(path: Path, config: ShardConfig, data_paths: set[Path]) -> None:
@@ -81,14 +89,41 @@ def _show_sandbox(path: Path, config: ShardConfig, data_paths: set[Path]) -> Non
         print(f"No sandbox can start here, so no task would run. {problem}")
 
 
-async def _try_dataset(gatherer: Gatherer, name: str, survey: Survey) -> None:
-    async def read(indices: np.ndarray) -> list[Block]:
-        async def request() -> AsyncIterator[Request]:
-            yield name, survey.fingerprint, indices, 0
+async def _read(gatherer: Gatherer, name: str, survey: Survey, indices: np.ndarray) -> list[Block]:
+    async def request() -> AsyncIterator[Request]:
+        yield Request(name, survey.fingerprint, indices, 0)
 
-        async with aclosing(gatherer.answer(request())) as parts:
-            return [decode_part(b"".join(part.buffers)) async for part in parts]
+    async with aclosing(gatherer.answer(request())) as parts:
+        return [decode_part(b"".join(part.buffers)) async for part in parts]
 
+
+async def _read_every_file(gatherer: Gatherer, surveys: dict[str, Survey]) -> None:
+    """Raises one error that lists all the samples that cannot be read."""
+    faults = []
+
+    async def try_samples(name: str, indices: np.ndarray) -> None:
+        try:
+            await _read(gatherer, name, surveys[name], indices)
+        except SampleError as error:
+            if len(indices) == 1:
+                faults.append(printable(str(error).partition(": ")[2]))
+            for index in indices if len(indices) > 1 else ():
+                await try_samples(name, np.array([index]))
+
+    logging.disable(logging.WARNING)  # each fault would be logged as well
+    try:
+        with tqdm(total=sum(s.length for s in surveys.values()), unit="sample", delay=2, leave=False) as progress:
+            for name, survey in surveys.items():
+                for start in range(0, survey.length, _FILES_AT_ONCE):
+                    await try_samples(name, indices := np.arange(start, min(start + _FILES_AT_ONCE, survey.length)))
+                    progress.update(len(indices))
+    finally:
+        logging.disable(logging.NOTSET)
+    if faults:
+        raise SampleError("\n  ".join([f"{len(faults):,} sample(s) cannot be read. Replace or remove them:", *faults]))
+
+
+async def _try_dataset(read: Callable[[np.ndarray], Awaitable[list[Block]]], survey: Survey) -> None:
     for at, index in enumerate(np.unique(np.linspace(0, survey.length - 1, PROBES).astype(np.int64))):
         [part] = await read(np.array([index]))
         if at < _SHOWN:

@@ -1,9 +1,9 @@
 """`legation envoy init`: writes a site that works as it stands."""
 
-import json
 from pathlib import Path
 
 from legation_envoy.setup.detection import detect
+from legation_envoy.setup.questions import Questions
 from legation_shared.errors import Conflict
 
 _ACCESS = """\
@@ -45,21 +45,16 @@ class MyShard(ShardDescriptor):
 '''
 
 
-def _reader_config(data: Path) -> str:
-    reader, params, advice = detect(data)
-    lines = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()]
-    lines += [f"# {line}" for line in advice if line.partition(":")[0] not in params]
-    return f"template: legation.readers.{reader}\nparams:\n" + "".join(f"  {line}\n" for line in lines)
-
-
-def write_starter(folder: Path, data: Path | None = None) -> Path:
+def write_starter(folder: Path, data: str | None, questions: Questions) -> Path:
     """Returns the config's path. With `data`, a reader serves it; without, a descriptor to edit."""
-    files = {folder / "shard_config.yaml": (_reader_config(data) if data else _CONFIG) + _ACCESS}
+    files = {folder / "shard_config.yaml": _CONFIG + _ACCESS}
     if not data:
         files[folder / "my_shard.py"] = _DESCRIPTOR
     for path in files:
         if path.exists():
             raise Conflict(f"{path} already exists. Move it away, or choose another folder.")
+    if data:
+        files[folder / "shard_config.yaml"] = detect(data, questions).text() + _ACCESS
     folder.mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
         path.write_text(text, encoding="utf-8")

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dlegation_protos/v1/data.proto\x12\x0blegation.v1\"\x05\n\x03Raw\"6\n\x0f\x44\x65scribeRequest\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x12\n\ncollection\x18\x02 \x01(\t\"\xaa\x01\n\x0b\x44\x61tasetInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x11\n\tstructure\x18\x04 \x01(\t\x12\x13\n\x0b\x66ree_fields\x18\x05 \x03(\t\x12\x19\n\x11non_deterministic\x18\x06 \x01(\x08\x12\r\n\x05\x64raws\x18\x07 \x01(\x08\x12\x16\n\x0enames_withheld\x18\x08 \x01(\x08\"f\n\x0bReadRequest\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0f\n\x07indices\x18\x03 \x01(\x0c\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x12\n\ncollection\x18\x05 \x01(\t2\x82\x01\n\x04\x44\x61ta\x12\x42\n\x08\x44\x65scribe\x12\x1c.legation.v1.DescribeRequest\x1a\x18.legation.v1.DatasetInfo\x12\x36\n\x04Read\x12\x18.legation.v1.ReadRequest\x1a\x10.legation.v1.Raw(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dlegation_protos/v1/data.proto\x12\x0blegation.v1\"\x05\n\x03Raw\"6\n\x0f\x44\x65scribeRequest\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x12\n\ncollection\x18\x02 \x01(\t\"\xbb\x01\n\x0b\x44\x61tasetInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x11\n\tstructure\x18\x04 \x01(\t\x12\x13\n\x0b\x66ree_fields\x18\x05 \x03(\t\x12\x19\n\x11non_deterministic\x18\x06 \x01(\x08\x12\r\n\x05\x64raws\x18\x07 \x01(\x08\x12\x16\n\x0enames_withheld\x18\x08 \x01(\x08\x12\x0f\n\x07\x63olumns\x18\t \x01(\t\"t\n\x0bReadRequest\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0f\n\x07indices\x18\x03 \x01(\x0c\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x12\n\ncollection\x18\x05 \x01(\t\x12\x0c\n\x04view\x18\x06 \x01(\t2\x82\x01\n\x04\x44\x61ta\x12\x42\n\x08\x44\x65scribe\x12\x1c.legation.v1.DescribeRequest\x1a\x18.legation.v1.DatasetInfo\x12\x36\n\x04Read\x12\x18.legation.v1.ReadRequest\x1a\x10.legation.v1.Raw(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,9 +36,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBEREQUEST']._serialized_start=53
   _globals['_DESCRIBEREQUEST']._serialized_end=107
   _globals['_DATASETINFO']._serialized_start=110
-  _globals['_DATASETINFO']._serialized_end=280
-  _globals['_READREQUEST']._serialized_start=282
-  _globals['_READREQUEST']._serialized_end=384
-  _globals['_DATA']._serialized_start=387
-  _globals['_DATA']._serialized_end=517
+  _globals['_DATASETINFO']._serialized_end=297
+  _globals['_READREQUEST']._serialized_start=299
+  _globals['_READREQUEST']._serialized_end=415
+  _globals['_DATA']._serialized_start=418
+  _globals['_DATA']._serialized_end=548
 # @@protoc_insertion_point(module_scope)

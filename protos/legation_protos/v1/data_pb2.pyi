@@ -18,7 +18,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., collection: _Optional[str] = ...) -> None: ...
 
 class DatasetInfo(_message.Message):
-    __slots__ = ("name", "length", "fingerprint", "structure", "free_fields", "non_deterministic", "draws", "names_withheld")
+    __slots__ = ("name", "length", "fingerprint", "structure", "free_fields", "non_deterministic", "draws", "names_withheld", "columns")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,7 @@ class DatasetInfo(_message.Message):
     NON_DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
     DRAWS_FIELD_NUMBER: _ClassVar[int]
     NAMES_WITHHELD_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
     name: str
     length: int
     fingerprint: str
@@ -35,18 +36,21 @@ class DatasetInfo(_message.Message):
     non_deterministic: bool
     draws: bool
     names_withheld: bool
-    def __init__(self, name: _Optional[str] = ..., length: _Optional[int] = ..., fingerprint: _Optional[str] = ..., structure: _Optional[str] = ..., free_fields: _Optional[_Iterable[str]] = ..., non_deterministic: bool = ..., draws: bool = ..., names_withheld: bool = ...) -> None: ...
+    columns: str
+    def __init__(self, name: _Optional[str] = ..., length: _Optional[int] = ..., fingerprint: _Optional[str] = ..., structure: _Optional[str] = ..., free_fields: _Optional[_Iterable[str]] = ..., non_deterministic: bool = ..., draws: bool = ..., names_withheld: bool = ..., columns: _Optional[str] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("dataset", "fingerprint", "indices", "seed", "collection")
+    __slots__ = ("dataset", "fingerprint", "indices", "seed", "collection", "view")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     fingerprint: str
     indices: bytes
     seed: int
     collection: str
-    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ..., seed: _Optional[int] = ..., collection: _Optional[str] = ...) -> None: ...
+    view: str
+    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ..., seed: _Optional[int] = ..., collection: _Optional[str] = ..., view: _Optional[str] = ...) -> None: ...

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+PARAMS = ("classes", "columns", "floats", "target")
+"""The keys whose lines can be put under `params` as they are."""
 
 
 class Vocabulary(NamedTuple):
@@ -10,12 +13,14 @@ class Vocabulary(NamedTuple):
     """The names in order, with differences that do not matter removed."""
     written: bool
     """Whether they stand in the site's config, which makes them public."""
-    shown: list[str]
+    line: str
+    """How an operator is shown them, or "" if there is nothing to show."""
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.compared).encode()).hexdigest()[:32]
 
-    def line(self, key: str) -> str:
-        """For a config file."""
-        return f"{key}: {json.dumps(self.shown[0] if key == 'target' else self.shown, ensure_ascii=False)}"
+
+def line_for(key: str, value: Any) -> str:
+    """A line of a config, or "" for an empty value."""
+    return f"{key}: {json.dumps(value, ensure_ascii=False)}" if value else ""

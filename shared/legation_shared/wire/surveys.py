@@ -25,4 +25,5 @@ def survey_from_message(info: pb.DatasetInfo) -> Survey:
         info.non_deterministic,
         info.draws,
         info.names_withheld,
+        info.columns,
     )

@@ -67,14 +67,14 @@ def test_parquet_columns_keep_their_types(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "options", "expected"),
     [
-        ({"x": [{"a": 1}]}, {}, '"x" has the type STRUCT'),
-        ({"x": [[[1]]]}, {}, r"has the type BIGINT\[\]\[\]"),
+        ({"x": [{"a": 1}]}, {}, '"x" has the type struct'),
+        ({"x": [[[1]]]}, {}, "has the type list<element: list"),
         ({"x": [[1, None]]}, {}, 'row 1: "x" is null or holds a null'),
         ({"x": pa.array([2**63 + 1], pa.uint64())}, {}, "do not fit int64"),
-        ({"x": ["007"], "y": [1]}, {"target": "y"}, '"x" has the type VARCHAR; expected numbers'),
-        ({"x": [b"7"], "y": [1]}, {"target": "y"}, '"x" has the type BLOB'),
+        ({"x": ["007"], "y": [1]}, {"target": "y"}, '"x" has the type string; expected numbers'),
+        ({"x": [b"7"], "y": [1]}, {"target": "y"}, '"x" has the type binary'),
         ({"x": [1], "y": ["1.5"]}, {"target": "y"}, "look like numbers"),
-        ({"x": [1], "y": [datetime.date.min]}, {"target": "y"}, '"y" has the type DATE'),
+        ({"x": [1], "y": [datetime.date.min]}, {"target": "y"}, '"y" has the type date'),
         ({"x": [1], "X": [2]}, {}, "differ only in letter case"),
     ],
 )

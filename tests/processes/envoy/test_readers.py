@@ -3,6 +3,7 @@
 import multiprocessing
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from support import TESTS, assert_same, labels
@@ -65,8 +66,6 @@ def test_no_cell_is_guessed(tmp_path, text, expected):
 
 
 def test_table_options_and_parquet(tmp_path):
-    import duckdb
-
     assert_same(table(tmp_path, CLEAN.replace(",", ";").replace(".", ","), decimal=","), BATCH)
     assert_same(table(tmp_path, CLEAN.replace("80", ""), missing=80), BATCH)
     assert_same(
@@ -82,7 +81,7 @@ def test_table_options_and_parquet(tmp_path):
         },
     )
     (tmp_path / "a.csv").write_text(CLEAN)
-    duckdb.sql(f"COPY (SELECT diagnosis, weight, age FROM '{tmp_path}/a.csv') TO '{tmp_path}/b.parquet'")
+    pd.read_csv(tmp_path / "a.csv")[["diagnosis", "weight", "age"]].to_parquet(tmp_path / "b.parquet")
     both = readers.table([tmp_path / "a.csv", tmp_path / "b.parquet"], target="diagnosis")
     assert_same(list(both.batches(3)), [BATCH, BATCH])
 

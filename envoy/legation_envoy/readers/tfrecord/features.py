@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from legation_envoy.readers.pictures import Mode, check_picture_options, image_array, on_all_cores, open_picture
+from legation_envoy.readers.pictures import Mode, check_picture_options, image_array, open_picture
 from legation_envoy.readers.tfrecord.examples import BadRecord, Column, Spans, column_of, strings
 from legation_envoy.readers.tfrecord.spans import joined
+from legation_envoy.readers.threads import on_all_cores
 from legation_shared.data.samples import Rows, stack
 from legation_shared.data.shapes import parse_shape
 from legation_shared.encoding import dtype_named

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from legation_envoy.readers.base import Fields, Reader, as_list
+from legation_envoy.readers.base import Fields, Reader, Records, as_list
 from legation_envoy.readers.cache import cached_if_large, content_version
 from legation_envoy.readers.paths import find_files
 from legation_envoy.readers.tfrecord.census import Census
@@ -48,6 +48,7 @@ class TFRecord(Reader):
         super().__init__(path, sample, target, shard_id, num_shards, description)
         if features is not None and (raw or not features or not isinstance(features, Mapping)):
             raise ConfigError(f"features is {features!r}; expected features by name, or none at all together with raw.")
+        self._refuse_shared_files({name: find_files(paths) for name, paths in self._paths.items()})
         self._indexes = index_path if isinstance(index_path, Mapping) else {"train": index_path}
         self.features = {str(key): feature_from(key, given) for key, given in (features or {}).items()}
         self._declared = set(self.features)
@@ -89,9 +90,7 @@ class TFRecord(Reader):
         return _Examples(files, find_files(indexes, (".idx", ".index")) if indexes else None, features)
 
 
-class _Examples:
-    content_checksum = None
-
+class _Examples(Records):
     def __init__(self, files: list[Path], indexes: list[Path] | None, features: dict[str, Feature]) -> None:
         self._files, self._records, self._features = files, RecordFiles(files, indexes), features
         self.version = content_version(files)

@@ -1,0 +1,1 @@
+"""Tables. Only `reader`, `dictionary` and `sources` can be imported without the extra."""

@@ -1,0 +1,92 @@
+"""What the sites of a collection must agree on about a table. Two sites compare the keys that both have."""
+
+from typing import Any
+
+import numpy as np
+
+from legation_envoy.readers.labels import Classes, folded
+from legation_envoy.readers.tables.contents import Contents
+from legation_envoy.readers.tables.conversion import Values
+from legation_envoy.readers.tables.dictionary import Column
+from legation_envoy.readers.tables.rows import features
+from legation_envoy.readers.tables.settings import Settings
+from legation_shared.data.vocabularies import Vocabulary, line_for
+
+_CODES = np.arange(-1, 10)  # the whole numbers that may stand for classes
+_FIRST_LOOK = 100  # rows
+
+
+def table_vocabularies(contents: Contents, settings: Settings, labels: Any) -> dict[str, Vocabulary]:
+    columns = sorted(contents.columns, key=lambda values: folded(values.column.name))
+    names, is_written = [values.column.name for values in columns], bool(settings.columns)
+    found = {}
+    if contents.target:
+        in_order = [values.column.name for values in features(contents, settings)]
+        found["columns"] = Vocabulary(list(map(folded, in_order)), is_written, line_for("columns", in_order))
+    if settings.is_dictionary or not contents.target:
+        found["column names"] = Vocabulary(names, is_written, line_for("column names", names))
+    types = {values.column.name: values.column.type for values in columns if values.column.type != "number"}
+    compared = [f"{folded(name)} {kind}" for name, kind in types.items()]
+    found["column types"] = Vocabulary(compared, settings.is_dictionary, line_for("column types", types))
+    if settings.is_dictionary:
+        found |= dict(_entry(values.column) for values in columns)
+    for number, values in enumerate(columns, 1):
+        if _may_hold_codes(values.column, settings) and len(codes := _codes(values.data[~values.gaps])) == 2:
+            key = f"codes of {folded(values.column.name)}" if is_written else f"codes of column {number}"
+            found[key] = Vocabulary(codes, False, line_for(f"codes of {values.column.name}", codes))
+    if contents.target:
+        found |= target_vocabularies(contents.target, contents.classes, settings, labels)
+    return found
+
+
+def target_vocabularies(
+    target: Values, classes: Classes | None, settings: Settings, labels: Any
+) -> dict[str, Vocabulary]:
+    name = target.column.name
+    floats = [name] if labels.dtype.kind == "f" else []
+    found = {
+        "target": Vocabulary([folded(name)], True, line_for("target", name)),
+        "floats": Vocabulary(list(map(folded, floats)), folded(name) in settings.floats, line_for("floats", floats)),
+        "classes": (classes or Classes([], None)).vocabulary,
+    }
+    if settings.is_dictionary and target.column.type == "number":
+        found |= dict([_entry(target.column)])
+    if (
+        not (classes and classes.names)
+        and _may_hold_codes(target.column, settings)
+        and len(codes := _codes(labels)) > 1
+    ):
+        # A site may lack a class. But 0 and 1 at one site and 1 and 2 at another are most likely the same two.
+        line = line_for(f"codes of {name}", codes)
+        if len(codes) == 2:
+            found["codes of the target"] = Vocabulary(codes, False, line)
+        if int(codes[0]) <= 1:
+            found["codes at the start of the target"] = Vocabulary(codes[:1], False, line)
+    return found
+
+
+def _entry(column: Column) -> tuple[str, Vocabulary]:
+    agreed = {"type": column.type, "levels": list(column.levels), "unit": column.unit}
+    line = line_for(column.name, {key: value for key, value in agreed.items() if value})
+    return f"column {folded(column.name)}", Vocabulary([column.type, column.unit, *column.levels], True, line)
+
+
+def _may_hold_codes(column: Column, settings: Settings) -> bool:
+    """Whether nothing in the config says what its values mean."""
+    if folded(column.name) in settings.text | settings.floats or column.range or column.unit:
+        return False
+    return column.type == "number" or (column.type == "text" and not settings.is_dictionary)
+
+
+def _codes(data: Any) -> list[str]:
+    """Its different values if they repeat, and are two words or small whole numbers. Otherwise none."""
+    for part in (data[:_FIRST_LOOK], data):
+        if data.dtype == object:
+            codes = sorted(set(map(folded, set(part))))
+            if len(codes) > 2:
+                return []
+        elif np.isin(present := np.unique(part), _CODES).all():
+            codes = [str(int(code)) for code in present]
+        else:
+            return []
+    return codes if len(data) > len(codes) else []

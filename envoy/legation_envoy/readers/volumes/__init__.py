@@ -1,0 +1,1 @@
+"""Volumes: NIfTI files, DICOM series and .npy files."""

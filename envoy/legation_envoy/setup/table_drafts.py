@@ -1,0 +1,171 @@
+"""Drafts the config of a table: how its files are read, and its dictionary."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from legation_envoy.readers.decoding import WrongEncoding
+from legation_envoy.readers.tables import parquet
+from legation_envoy.readers.tables.header import HeaderInDoubt
+from legation_envoy.readers.tables.numbers import Notation
+from legation_envoy.readers.tables.sheets import Cells, Sheet, matching, name_key
+from legation_envoy.readers.tables.sources import Layout, SeveralSheets, Source, find_sources
+from legation_envoy.readers.tables.totals import LAST_ROWS, find_totals, first_filled, without_skipped
+from legation_envoy.setup.column_drafts import MOST_LEVELS, ColumnDraft, Entry
+from legation_envoy.setup.draft import Draft, named_target
+from legation_envoy.setup.questions import Question, Questions
+from legation_shared.errors import ConfigError, choices
+
+_NOTATIONS = [Notation(point, mark) for mark in ("", ",", ".", " ", "'") for point in ".," if point != mark]
+_CONFIRM = "Confirm each line, and rename to the study's words. Names, types, levels and units are published."
+_NO_HEADER = "columns: [...]  # the first row may be a record; if it is the header, run init again with --header yes"
+
+
+def draft_table(params: dict[str, Any], questions: Questions) -> Draft:
+    """`params` holds the path, and for a database the query."""
+    params |= {key: questions.given[key] for key in ("encoding", "sheet") if key in questions.given}
+    draft = Draft("Table", params, ["target: NAME  # makes samples (vector, target)"])
+    try:
+        sheets = read_sheets(params, questions)
+    except NoHeader:
+        draft.advice.append(_NO_HEADER)  # what is written in a config is published
+        return draft
+    sheets = _without_stray_rows(sheets, params)
+    columns = [ColumnDraft(name, cells, questions) for name, cells in _joined(sheets, draft).items()]
+    notation = _notation(columns, questions)
+    if notation:
+        params |= {"decimal": notation.decimal, "thousands": notation.thousands}
+    target = _target(columns, questions)
+    entries = {column.name: column.entry(notation or Notation(), column.name == target) for column in columns}
+    draft.split_by = next((name for name, entry in entries.items() if entry.keys.get("type") == "id"), None)
+    if target:
+        _set_target(draft, target, entries, is_wanted="target" in questions.given)
+    params["columns"] = {name: entry.keys for name, entry in entries.items()}
+    draft.notes |= {"columns": _CONFIRM} | {f"columns.{name}": entry.note for name, entry in entries.items()}
+    return draft
+
+
+class NoHeader(Exception):
+    """The first row may be a record, and nobody has said otherwise."""
+
+
+def read_sheets(params: dict[str, Any], questions: Questions, is_vouched: bool = False) -> list[Sheet]:
+    """Adds to `params` the answers that it needs."""
+    paths = params["path"] if isinstance(params["path"], dict) else {"train": params["path"]}
+    found = find_sources(paths, params.get("sheet"), params.get("query"), params.get("password_env"))
+    sources: list[Source] = [source for own in found.values() for source in own]
+    is_vouched = is_vouched or questions.given.get("header") == "yes"
+    layout = Layout(encoding=params.get("encoding", "utf-8"), is_vouched=is_vouched)
+    try:
+        sheets = [source.read(layout) for source in sources]
+    except WrongEncoding as error:
+        if "encoding" in params:
+            raise
+        params["encoding"] = questions.ask(Question("encoding", f"{error} Which is it?"))
+        return read_sheets(params, questions, is_vouched)
+    except SeveralSheets as error:
+        params["sheet"] = questions.ask(Question("sheet", "Which sheet holds the table?", error.names))
+        return read_sheets(params, questions, is_vouched)
+    except HeaderInDoubt:
+        sheets = []
+    if sheets and (sheets[0].header_is_clear or named_target(sheets[0].names)):
+        return sheets
+    question = Question("header", f"Does {sources[0].place} start with a row of column names?", ("yes", "no"))
+    if is_vouched or questions.ask(question, unanswered="no") == "no":
+        raise NoHeader
+    return read_sheets(params, questions, is_vouched=True)
+
+
+def _without_stray_rows(sheets: list[Sheet], params: dict[str, Any]) -> list[Sheet]:
+    """Skips rows of totals, and notes below the table."""
+    skip = []
+    for sheet in sheets:
+        last_rows = range(sheet.length - 1, max(0, sheet.length - LAST_ROWS - 1), -1)
+        totals = {row for notation in _NOTATIONS[:4] for row in find_totals(sheet, notation, set())}
+        for row in last_rows if sheet.places is not None else ():
+            cells = sheet.row(row)
+            is_note = len(cells) > 2 and sum(map(bool, cells)) == 1 and " " in first_filled(cells)
+            if row not in totals and not is_note:
+                break
+            skip.append(first_filled(cells))
+        end = sheet.places[-1] if sheet.misshapen and sheet.length else 0
+        notes = [cells for place, cells in sheet.misshapen if place > end and sum(map(bool, cells)) == 1]
+        skip += map(first_filled, notes)
+    if skip:
+        # A note's numbers change from one export to the next.
+        params["skip"] = sorted({re.sub(r"\d[\d.,:/ -]*", "*", text) if " " in text else text for text in skip})
+    return [without_skipped(sheet, params.get("skip", [])) for sheet in sheets]
+
+
+def _joined(sheets: list[Sheet], draft: Draft) -> dict[str, Cells]:
+    """The cells of each named column, from all files."""
+    joined = {}
+    names = [name for name in sheets[0].names if name]
+    for name in names:
+        parts = [sheet.find(name) for sheet in sheets]
+        kind = parts[0].array.type
+        if not (parquet.is_number(kind) or parquet.is_time(kind) or parts[0].is_text):
+            draft.advice.append(f"The column {name!a} holds {kind}, which a dictionary cannot serve.")
+        elif len(parts) == 1:
+            joined[name] = parts[0]
+        else:
+            texts = pa.chunked_array([chunk for cells in parts for chunk in cells.texts.chunks], pa.string())
+            joined[name] = Cells(texts, numbers=np.concatenate(list(map(_stored_numbers, parts))))
+    return joined
+
+
+def _stored_numbers(cells: Cells) -> Any:
+    if cells.typed and parquet.is_number(cells.array.type):
+        return Notation().numbers(cells)
+    return np.full(len(cells.array), np.nan) if cells.numbers is None else cells.numbers
+
+
+def _notation(columns: list[ColumnDraft], questions: Questions) -> Notation | None:
+    """The marks under which most cells are numbers. None if no number has any."""
+    marked = [
+        (column, texts.filter(~matching(texts, r"[-+]?\d+")))
+        for column in columns
+        for texts in [column.written_numbers()]
+    ]
+    marked = [(column, texts[:10_000]) for column, texts in marked if len(texts)]
+    wanted = [n for n in _NOTATIONS if questions.given.get("decimal", n.decimal) == n.decimal]
+    read = {
+        n: np.concatenate([[], *(n.numbers(Cells(texts), column.unit) for column, texts in marked)]) for n in wanted
+    }
+    counts = {notation: int(np.isfinite(numbers).sum()) for notation, numbers in read.items()}
+    if not max(counts.values()):
+        return None
+    best, *others = [notation for notation in wanted if counts[notation] == max(counts.values())]
+    if rival := next((n for n in others if not np.array_equal(read[n], read[best], equal_nan=True)), None):
+        at = int(np.argmax(np.isfinite(read[best]) & (read[best] != read[rival])))
+        name, text = [(column.name, text) for column, texts in marked for text in texts.to_pylist()][at]
+        question = f'"{name}" has {text!r}, which is {read[best][at]:g} or {read[rival][at]:g}. What marks decimals?'
+        return best if questions.ask(Question("decimal", question, (".", ","))) == best.decimal else rival
+    return best
+
+
+def _target(columns: list[ColumnDraft], questions: Questions) -> str | None:
+    names = [column.name for column in columns]
+    if (given := questions.given.get("target")) is None:
+        return named_target(names).get("target")
+    found = [name for name in names if name_key(name) == name_key(given)]
+    if not found:
+        raise ConfigError(f'--target is "{given}", which is no column. {choices(given, names)}')
+    return found[0]
+
+
+def _set_target(draft: Draft, target: str, entries: dict[str, Entry], is_wanted: bool) -> None:
+    features = [entry for name, entry in entries.items() if name != target and "type" not in entry.keys]
+    own = entries[target]
+    if not is_wanted and (own.has_gaps or not features or len(own.keys.get("levels", ())) > MOST_LEVELS):
+        if len(own.keys.get("levels", ())) > MOST_LEVELS:
+            entries[target] = Entry({"type": "text"})
+        return
+    draft.params["target"] = target
+    if any(entry.has_gaps for entry in features):
+        draft.params["missing"] = "nan"
+        draft.notes["missing"] = "what the vector holds for a gap. Set a number, unless the model takes NaN"
+    if any(entry.is_large for entry in features):
+        draft.params["dtype"] = "float64"

@@ -1,0 +1,64 @@
+"""Drafts the config of JSON Lines or plain text."""
+
+import glob
+import itertools
+from pathlib import Path
+from typing import Any
+
+from legation_envoy.readers.decoding import WrongEncoding, open_text, wrong_encoding
+from legation_envoy.readers.text.reader import JSON_SUFFIXES, TEXT_SUFFIXES
+from legation_envoy.setup.draft import Draft
+from legation_envoy.setup.questions import Question, Questions
+
+_LINES = 50
+
+
+def _first_lines(file: Path, questions: Questions) -> list[str]:
+    try:
+        with open_text(file, questions.given.get("encoding", "utf-8")) as text:
+            start = text.read(1 << 16)
+        if "\0" in start:
+            raise wrong_encoding(file, questions.given.get("encoding", "utf-8"))
+    except WrongEncoding as error:
+        if "encoding" in questions.given:
+            raise
+        questions.given["encoding"] = questions.ask(Question("encoding", f"{error} Which is it?"))
+        return _first_lines(file, questions)
+    return list(itertools.islice(filter(str.strip, start.splitlines()), _LINES))
+
+
+def is_delimited(file: Path, questions: Questions) -> bool:
+    """Whether a .txt or .dat file is a table, as Excel's "Unicode text" is."""
+    if not file.name.lower().endswith((".txt", ".dat", ".tab")):
+        return False
+    lines = _first_lines(file, questions)
+    for separator in "\t;|,":
+        counts = [line.count(separator) - line.count(f"{separator} ") * (separator in ",;") for line in lines]
+        if len(lines) > 1 and counts[-1] and counts.count(counts[-1]) > max(1, 0.7 * len(lines)):
+            return True
+    return False
+
+
+def draft_text(params: dict[str, Any], files: list[Path], questions: Questions) -> Draft:
+    files = [file for file in files if file.name.lower().endswith(TEXT_SUFFIXES)]
+    _first_lines(files[0], questions)
+    if "encoding" in questions.given:
+        params["encoding"] = questions.given["encoding"]
+    if json_file := next((file for file in files if file.name.lower().endswith(JSON_SUFFIXES)), None):
+        if not all(file.name.lower().endswith(JSON_SUFFIXES) for file in files):  # such as a README.txt
+            params["path"] = _with_pattern(params["path"], "*" + "".join(json_file.suffixes[-1:]))
+        return Draft("Text", params, ["sample: text  # with target, makes samples pairs", "target: label"])
+    if len(files) > 1 or "per" in questions.given:
+        question = Question(
+            "per", f"{files[0].parent} holds text files. Is a sample a line, or a file?", ("line", "file")
+        )
+        params["per"] = questions.ask(question)
+    if len({file.parent for file in files}) > 1:
+        params["path"] = _with_pattern(params["path"], "**/*.txt")
+    return Draft("Text", params)
+
+
+def _with_pattern(path: str | dict[str, str], pattern: str) -> Any:
+    if isinstance(path, dict):
+        return {name: _with_pattern(own, pattern) for name, own in path.items()}
+    return f"{glob.escape(path)}/{pattern}"
