@@ -18,6 +18,7 @@ SUITES = {
     "order": "Local streams",
     "readers": "Readers",
     "served": "Readers through an envoy",
+    "exports": "Hospital exports",
     "variety": "Other inputs",
     "interfaces": "Other interfaces",
     "commands": "Commands",

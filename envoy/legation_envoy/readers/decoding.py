@@ -49,3 +49,9 @@ def wrong_encoding(path: Path, encoding: str) -> WrongEncoding:
         f"{path} is not {encoding} text. Set encoding to the one that it was saved in: cp1252 from Windows in western "
         "Europe and the Americas, utf-16 for Excel's Unicode text, or any other Python codec."
     )
+
+
+def refuse_wide_text(path: Path, encoding: str, start: str) -> None:
+    """UTF-16 can be decoded as UTF-8, with a NUL beside every letter."""
+    if start[:1000].count("\0") > len(start[:1000]) / 4:
+        raise wrong_encoding(path, encoding)

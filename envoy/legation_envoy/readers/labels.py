@@ -65,6 +65,9 @@ def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
     meant = {}
     for at, key in enumerate(ranked):
         commoner = [other for other in ranked[:at] if totals[key] <= max(1, totals[other] // 50)]
+        commoner = [other for other in commoner if other not in meant]
+        if (bare := key.rstrip(".,;:!")) != key and bare in totals:
+            meant[key] = spelling[bare]
         alike = [other for other in commoner if _short_parts(other) == _short_parts(key)]
         for close in difflib.get_close_matches(key, alike, n=1, cutoff=0.88):
             meant[key] = spelling[close]

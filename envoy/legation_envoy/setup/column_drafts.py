@@ -11,7 +11,7 @@ import pyarrow as pa
 from legation_envoy.readers.labels import folded, misspellings
 from legation_envoy.readers.tables.conversion import LIKELY_MISSING, NO_VALUE, NUMBER_LIKE
 from legation_envoy.readers.tables.dates import parse_date, without_times
-from legation_envoy.readers.tables.dictionary import ISO_DATE
+from legation_envoy.readers.tables.dictionary import ISO_DATE, SERIAL_DATE
 from legation_envoy.readers.tables.numbers import Notation
 from legation_envoy.readers.tables.sheets import Cells, distinct, matching
 from legation_envoy.setup.questions import Question, Questions
@@ -99,6 +99,8 @@ class ColumnDraft:
     def _date(self) -> Entry | None:
         texts = without_times(self._texts).unique().to_pylist()
         is_named = re.search(_DATE_WORDS, self.name.lower())
+        if re.search("date|datum|dob", self.name.lower()) and matching(self._texts, r"[1-5]\d{4}([.,]\d+)?").all():
+            return Entry({"date": SERIAL_DATE, **self._missing()}, "days as Excel counts them", bool(self._gaps))
         patterns = [p for p in (*_CLEAR_DATES, *_DAY_FIRST, *_MONTH_FIRST) if _share_of_dates(texts[:50], p) > 0.5]
         if patterns == ["%Y%m%d"] and not (
             is_named or all(re.match("19|20", text) and parse_date(text, patterns[0]) for text in texts)

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from legation_envoy.readers.decoding import WrongEncoding
 from legation_envoy.readers.tables import parquet
-from legation_envoy.readers.tables.header import HeaderInDoubt
+from legation_envoy.readers.tables.conversion import LIKELY_MISSING
+from legation_envoy.readers.tables.header import HeaderInDoubt, is_number
 from legation_envoy.readers.tables.numbers import Notation
 from legation_envoy.readers.tables.sheets import Cells, Sheet, matching, name_key
 from legation_envoy.readers.tables.sources import Layout, SeveralSheets, Source, find_sources
@@ -79,7 +80,7 @@ def read_sheets(params: dict[str, Any], questions: Questions, is_vouched: bool =
 
 
 def _without_stray_rows(sheets: list[Sheet], params: dict[str, Any]) -> list[Sheet]:
-    """Skips rows of totals, and notes below the table."""
+    """Skips rows of totals or units, and notes below the table."""
     skip = []
     for sheet in sheets:
         last_rows = range(sheet.length - 1, max(0, sheet.length - LAST_ROWS - 1), -1)
@@ -90,6 +91,8 @@ def _without_stray_rows(sheets: list[Sheet], params: dict[str, Any]) -> list[She
             if row not in totals and not is_note:
                 break
             skip.append(first_filled(cells))
+        if _has_row_of_units(sheet):
+            skip.append(first_filled(sheet.row(0)))
         end = sheet.places[-1] if sheet.misshapen and sheet.length else 0
         notes = [cells for place, cells in sheet.misshapen if place > end and sum(map(bool, cells)) == 1]
         skip += map(first_filled, notes)
@@ -97,6 +100,15 @@ def _without_stray_rows(sheets: list[Sheet], params: dict[str, Any]) -> list[She
         # A note's numbers change from one export to the next.
         params["skip"] = sorted({re.sub(r"\d[\d.,:/ -]*", "*", text) if " " in text else text for text in skip})
     return [without_skipped(sheet, params.get("skip", [])) for sheet in sheets]
+
+
+def _has_row_of_units(sheet: Sheet) -> bool:
+    """Whether the first row has no number, but words above those of several columns."""
+    if sheet.places is None or sheet.length < 3 or any(map(is_number, first := sheet.row(0))):
+        return False
+    below = zip(first, sheet.row(1), sheet.row(2), strict=True)
+    units = [cell for cell, *numbers in below if all(map(is_number, numbers))]
+    return sum(not re.fullmatch(LIKELY_MISSING, cell, re.IGNORECASE) for cell in units) > 1
 
 
 def _joined(sheets: list[Sheet], draft: Draft) -> dict[str, Cells]:

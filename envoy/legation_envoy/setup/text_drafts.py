@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from legation_envoy.readers.decoding import WrongEncoding, open_text, wrong_encoding
+from legation_envoy.readers.decoding import WrongEncoding, open_text, refuse_wide_text
 from legation_envoy.readers.text.reader import JSON_SUFFIXES, TEXT_SUFFIXES
 from legation_envoy.setup.draft import Draft
 from legation_envoy.setup.questions import Question, Questions
@@ -17,8 +17,7 @@ def _first_lines(file: Path, questions: Questions) -> list[str]:
     try:
         with open_text(file, questions.given.get("encoding", "utf-8")) as text:
             start = text.read(1 << 16)
-        if "\0" in start:
-            raise wrong_encoding(file, questions.given.get("encoding", "utf-8"))
+        refuse_wide_text(file, questions.given.get("encoding", "utf-8"), start)
     except WrongEncoding as error:
         if "encoding" in questions.given:
             raise

@@ -81,6 +81,13 @@ def test_it_asks_what_is_ambiguous(tmp_path, cells, option, answers):
         assert column(tmp_path, cells, prompt=lambda question, answer=answer: answer)[0] == expected
 
 
+def test_serial_dates_a_row_of_units_and_a_stray_full_stop(tmp_path):
+    assert column(tmp_path, [45355, 45356.5], "visit_date") == ["2024-03-04", "2024-03-05"]
+    assert column(tmp_path, ["flu.", "flu.", "flu"], similar="misspelt") == ["flu"] * 3
+    (tmp_path / "t.csv").write_text("id,age,weight\n,years,kg\nP1,50,70\nP2,60,80\n")
+    assert whole(drafted(tmp_path, tmp_path / "t.csv"))["age"].tolist() == [50, 60]
+
+
 def test_ids_totals_and_targets(tmp_path):
     assert drafted(tmp_path, FAULTS / "ids.csv").features == ["age"]
     assert whole(drafted(tmp_path, FAULTS / "totals.csv"))["age"].tolist() == [50, 60, 70]

@@ -233,7 +233,7 @@ def test_a_workbook_gives_what_its_csv_gives(tmp_path):
         ["008", -99, "männlich", "#N/A", datetime.datetime(2018, 2, 1, 8, 30), "980"],
         ["009", ".", None, "I", None, "12.400"],
     ]
-    book = workbook(path := tmp_path / "t.xlsx", Hinweise=[["Read me"]], Daten=rows)
+    book = workbook(path := tmp_path / "t.xlsx", Hinweise=[["Read me", "first"]], Daten=rows)
     assert_same(whole(path, COLUMNS, thousands="."), ROWS)
     assert_same(whole(path, COLUMNS, thousands=".", sheet="daten"), ROWS)
     assert "['Hinweise', 'Daten']" in refusal(path) and 'Did you mean "Daten"' in refusal(path, sheet="Datn")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from legation_envoy.readers.labels import folded
 from legation_envoy.readers.tables import parquet
 from legation_envoy.readers.tables.dates import read_dates
-from legation_envoy.readers.tables.dictionary import MISSING, Column
+from legation_envoy.readers.tables.dictionary import MISSING, SERIAL_DATE, Column
 from legation_envoy.readers.tables.numbers import Notation
 from legation_envoy.readers.tables.problems import Problems
 from legation_envoy.readers.tables.sheets import Cells, Sheet, as_numpy, distinct, matching
@@ -201,8 +201,9 @@ class Converter:
         dates = read_dates(self.texts(), column.date, latest)
         gaps = self._is_missing(column, np.isnat(dates) | bool(column.missing))
         dates[gaps] = np.datetime64("NaT")
-        example = datetime.datetime(2024, 3, 14).strftime(column.date)
-        self.complain(np.isnat(dates) & ~gaps, f"expected a date such as {example}. Correct it, or list it in missing.")
+        example = "45365" if column.date == SERIAL_DATE else datetime.datetime(2024, 3, 14).strftime(column.date)
+        expected = f"expected a date such as {example}. Correct it, list it in missing, or set the format in date."
+        self.complain(np.isnat(dates) & ~gaps, expected)
         if column.range:
             low, high = map(np.datetime64, column.range)
             expected = f"expected {low} to {high}. Correct it, list it in missing, or widen the range."

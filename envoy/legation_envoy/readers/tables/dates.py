@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from legation_envoy.readers.tables.dictionary import ISO_DATE
+from legation_envoy.readers.tables.dictionary import ISO_DATE, SERIAL_DATE
 from legation_envoy.readers.tables.sheets import distinct
 
 _TIME = r"(,? +|T)\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([AaPp][Mm])? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?$"
@@ -34,6 +34,8 @@ def read_dates(texts: Any, pattern: str, latest: datetime.date | None) -> Any:
 
 def parse_date(text: str, pattern: str) -> datetime.date | None:
     """Also takes 2024-03-01, which is how workbooks, Parquet and databases give theirs."""
+    if pattern == SERIAL_DATE and (days := re.fullmatch(r"(\d{3,5})([.,]\d+)?", text)):
+        return datetime.date(1899, 12, 30) + datetime.timedelta(int(days[1]))
     for form in (pattern, ISO_DATE):
         with suppress(ValueError):
             time = datetime.datetime.strptime(text, form)

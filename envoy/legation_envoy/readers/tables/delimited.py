@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from legation_envoy.readers.decoding import open_text, wrong_encoding
+from legation_envoy.readers.decoding import open_text, refuse_wide_text
 from legation_envoy.readers.tables.header import (
     FIRST_ROWS,
     count_named,
@@ -43,8 +43,7 @@ class _Row(NamedTuple):
 def read_delimited(path: Path, layout: Layout) -> Sheet:
     with open_text(path, layout.encoding) as file:
         text = file.read()
-    if "\0" in text[:1000]:  # UTF-16 passes for other encodings
-        raise wrong_encoding(path, layout.encoding)
+    refuse_wide_text(path, layout.encoding, text)
     quotes = layout.quotes is not False and '"' in text
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     firsts = {mark: _first_rows(text, mark, quotes) for mark in layout.separator or _SEPARATORS}

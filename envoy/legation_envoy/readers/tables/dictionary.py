@@ -21,6 +21,7 @@ Type = Literal["number", "levels", "date", "id", "text", "other", "undeclared"]
 MISSING = -1  # the code of a cell that holds no level
 MAX_LEVELS = 10_000
 ISO_DATE = "%Y-%m-%d"
+SERIAL_DATE = "excel"  # days, as spreadsheets count them
 _TYPES: tuple[Type, ...] = ("number", "levels", "date", "id", "text")
 _KEYS = ("from", "type", "levels", "missing", "range", "unit", "date")
 
@@ -130,7 +131,7 @@ def _range(name: str, kind: Type, given: Any) -> tuple[Any, Any]:
 def _date_format(name: str, given: Any) -> str:
     day = datetime.datetime(2024, 3, 14, tzinfo=datetime.UTC)
     try:
-        if datetime.datetime.strptime(day.strftime(given), given).year == day.year:
+        if given == SERIAL_DATE or datetime.datetime.strptime(day.strftime(given), given).year == day.year:
             return str(given)
     except (TypeError, ValueError, re.error):
         pass

@@ -97,8 +97,8 @@ class Sheet:
 
 
 def name_key(name: str) -> str:
-    """Names match in any letter case, and with a line break for a space."""
-    return re.sub(r"\s+", " ", folded(name))
+    """Names match in any letter case, and with a line break or an underscore for a space."""
+    return re.sub(r"[\s_]+", " ", folded(name))
 
 
 def as_numpy(array: Any) -> Any:

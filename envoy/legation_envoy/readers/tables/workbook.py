@@ -49,6 +49,8 @@ def _chosen(path: Path, book: Any, wanted: str | None, expected: set[str]) -> tu
         raise ConfigError(f"{path} has no visible sheet with any cells. Check that it is the right file.")
     named = {name: max(count_named(row, expected) for row in _first_rows(rows)) for name, rows in filled.items()}
     fitting = [name for name in filled if named[name] == max(named.values())]
+    # Notes have a single column.
+    fitting = [name for name in fitting if len(next(iter(filled[name].values()))) > 1] or fitting
     if len(fitting) > 1:
         raise SeveralSheets(path, fitting)
     return fitting[0], filled[fitting[0]]

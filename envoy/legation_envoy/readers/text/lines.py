@@ -13,7 +13,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from legation_envoy.readers.cache import SMALL_BYTES, Entry, cache_limit, open_cached, over_limit
-from legation_envoy.readers.decoding import codec_named, is_packed, open_text, wrong_encoding
+from legation_envoy.readers.decoding import codec_named, is_packed, open_text, refuse_wide_text, wrong_encoding
 from legation_shared.checksums import Checksum
 from legation_shared.data.stamps import Stamp, changed
 from legation_shared.errors import ConfigError
@@ -81,8 +81,7 @@ class Lines:
                 texts = [piece.decode().rstrip("\r\n") for piece in pieces]
             except UnicodeError:
                 raise wrong_encoding(self._path, self._encoding) from None
-            if b"\0" in block[:1000]:  # UTF-16 can pass for UTF-8
-                raise wrong_encoding(self._path, self._encoding)
+            refuse_wide_text(self._path, self._encoding, "".join(texts[:10]))
             sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
             is_filled = np.fromiter(map(bool, map(str.strip, texts)), bool, len(texts))
             spans = np.empty(np.count_nonzero(is_filled), _SPANS)
