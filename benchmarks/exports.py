@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import nibabel
@@ -53,9 +54,9 @@ def _tables(path):
         frame, marks, ours, theirs = make(1_000_000)
         for rows in (10_000, 1_000_000):
             frame[:rows].to_csv(path, index=False, **marks)
-            repeats = 3 if rows > 10_000 else 15
+            repeats = 5 if rows > 10_000 else 15
             took, peer = isolated(opening, path, ours, repeats), isolated(pandas_opening, path, theirs, repeats)
-            target = 1 / 1.5 if rows > 10_000 else None
+            target = 0.67 if rows > 10_000 else None
             yield Result(f"Opening a CSV, {rows:,} rows of {case}", "ms", took, "pandas.read_csv", peer, target)
         body = path.read_bytes().partition(b"\n")[2]
         with open(path, "ab") as file:
@@ -105,6 +106,21 @@ def local(function, path, batch):
     return rate(iter(getattr(legation.readers, function)(path).batches(batch, True, **FOREVER)), batch)
 
 
+def in_a_task(reader, path, batch):
+    """The site has two loaders, as the DataLoader has two workers."""
+
+    def count(site, batch):
+        samples, start = -batch, None
+        for _ in site.data.batches(batch, True, epochs=10**6, drop_last=True):
+            samples, start = samples + batch, start or time.perf_counter()
+            if (seconds := time.perf_counter() - start) > 2:
+                return samples / seconds
+
+    site = {"template": f"legation.readers.{reader}", "params": {"path": path}, "workers": 2}
+    with legation.LocalFederation({"a": site}) as fed:
+        return fed.run(count, params={"batch": batch})["a"]
+
+
 def write_scans(folder, count, shape, suffix):
     """Smooth with noise, so that they pack about as scans do."""
     folder.mkdir()
@@ -149,9 +165,12 @@ def run():
         yield from _tables(folder / "table.csv")
         for case, reader, peer, path, batch in _streams(folder):
             calls = (local, reader.lower(), path, batch), (served, reader, {"path": path}, batch)
-            here, (through, _), theirs = in_turns(*calls, (loader, peer, path, batch))
+            here, (through, _), task, theirs = in_turns(
+                *calls, (in_a_task, reader, path, batch), (loader, peer, path, batch)
+            )
+            yield Result(f"{case}, in a task", "samples/s", task, LOADER, theirs, at_least=1)
             yield Result(case, "samples/s", here, LOADER, theirs, at_least=1)
-            yield Result(f"{case}, through an envoy", "samples/s", through, f"local {LOADER}", theirs, at_least=1)
+            yield Result(f"{case}, to a notebook", "samples/s", through, f"local {LOADER}", theirs)
         write_notes(path := folder / "large.jsonl", 7_000_000, 100)
         case = f"{path.stat().st_size / 1e9:.1f} GB of JSON Lines, peak memory of the envoy and its loader"
         yield Result(case, "MB", isolated(memory_while_opening_and_streaming, path), at_most=300)

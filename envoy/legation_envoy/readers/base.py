@@ -141,7 +141,7 @@ class ReaderDataset(NormalBatches):
         self._keys, self._part, self.table_columns = keys, slice(start, stop), records.columns
         self.sample_shape, self.target_shape = records.sample_shape, records.target_shape
         self._records, self._start, self._length, self._arrangement = records, start, stop - start, arrangement
-        self.version, self.free_fields = f"{records.version} {start} {arrangement}", list(records.free)
+        self.free_fields = list(records.free)
         self.content_checksum = records.content_checksum
         if arrangement is not None:
             self.free_fields = [
@@ -150,6 +150,10 @@ class ReaderDataset(NormalBatches):
                 for free in records.free
                 if f"{free}.".startswith(f"{name}.")
             ]
+
+    @property
+    def version(self) -> str:
+        return f"{self._records.version} {self._start} {self._arrangement}"
 
     def __len__(self) -> int:
         return self._length

@@ -8,11 +8,10 @@ from legation_envoy.readers.labels import Classes, folded
 from legation_envoy.readers.tables.contents import Contents
 from legation_envoy.readers.tables.conversion import Values
 from legation_envoy.readers.tables.dictionary import Column
-from legation_envoy.readers.tables.rows import features
+from legation_envoy.readers.tables.rows import features, is_whole
 from legation_envoy.readers.tables.settings import Settings
 from legation_shared.data.vocabularies import Vocabulary, line_for
 
-_CODES = np.arange(-1, 10)  # the whole numbers that may stand for classes
 _FIRST_LOOK = 100  # rows
 
 
@@ -31,7 +30,7 @@ def table_vocabularies(contents: Contents, settings: Settings, labels: Any) -> d
     if settings.is_dictionary:
         found |= dict(_entry(values.column) for values in columns)
     for number, values in enumerate(columns, 1):
-        if _may_hold_codes(values.column, settings) and len(codes := _codes(values.data[~values.gaps])) == 2:
+        if _may_hold_codes(values.column, settings) and len(codes := _codes(values.data, values.gaps)) == 2:
             key = f"codes of {folded(values.column.name)}" if is_written else f"codes of column {number}"
             found[key] = Vocabulary(codes, False, line_for(f"codes of {values.column.name}", codes))
     if contents.target:
@@ -54,7 +53,7 @@ def target_vocabularies(
     if (
         not (classes and classes.names)
         and _may_hold_codes(target.column, settings)
-        and len(codes := _codes(labels)) > 1
+        and len(codes := _codes(labels, target.gaps)) > 1
     ):
         # A site may lack a class. But 0 and 1 at one site and 1 and 2 at another are most likely the same two.
         line = line_for(f"codes of {name}", codes)
@@ -78,15 +77,18 @@ def _may_hold_codes(column: Column, settings: Settings) -> bool:
     return column.type == "number" or (column.type == "text" and not settings.is_dictionary)
 
 
-def _codes(data: Any) -> list[str]:
-    """Its different values if they repeat, and are two words or small whole numbers. Otherwise none."""
-    for part in (data[:_FIRST_LOOK], data):
+def _codes(data: Any, gaps: Any) -> list[str]:
+    """Its different values if they repeat, and are two words or whole numbers from -1 to 9. Otherwise none."""
+    for rows in (slice(_FIRST_LOOK), slice(None)):
+        part = data[rows][~gaps[rows]]
         if data.dtype == object:
             codes = sorted(set(map(folded, set(part))))
             if len(codes) > 2:
                 return []
-        elif np.isin(present := np.unique(part), _CODES).all():
-            codes = [str(int(code)) for code in present]
+        elif len(part) and -1 <= part.min() <= part.max() <= 9 and is_whole(part):
+            codes = [str(code - 1) for code in np.flatnonzero(np.bincount(part.astype(np.int8) + 1))]
+        elif not len(part):
+            codes = []
         else:
             return []
-    return codes if len(data) > len(codes) else []
+    return codes if len(part) > len(codes) else []

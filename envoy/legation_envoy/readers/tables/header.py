@@ -11,7 +11,7 @@ from legation_envoy.readers.labels import folded
 from legation_envoy.readers.tables.sheets import name_key
 from legation_shared.errors import ConfigError
 
-FIRST_ROWS = 200
+FIRST_ROWS = 100
 _NO_VALUE = ("na", "n/a", "nan", "null", "none", "unknown", "missing")
 _USUAL_NAMES = "id|age|sex|gender|name|date|arm|group|stage|label|target|class|outcome|diagnosis|text|file|image|y"
 

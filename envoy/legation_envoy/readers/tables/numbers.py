@@ -104,4 +104,8 @@ def _null_where(texts: Any, mask: Any) -> Any:
 
 
 def _floats(array: Any) -> Any:
-    return np.require(as_numpy(array.cast(pa.float64(), safe=False)), requirements="W")
+    """Chunk by chunk, so that each is copied while it is still in a core's cache."""
+    values, start = np.empty(len(array)), 0
+    for chunk in getattr(array, "chunks", [array]):
+        values[start : (start := start + len(chunk))] = as_numpy(chunk.cast(pa.float64(), safe=False))
+    return values

@@ -12,6 +12,7 @@ from legation_envoy.readers.labels import folded
 from legation_envoy.readers.tables.contents import Contents
 from legation_envoy.readers.tables.conversion import Values
 from legation_envoy.readers.tables.settings import Settings
+from legation_envoy.readers.threads import on_all_cores
 from legation_shared.data.columns import PublicColumn
 from legation_shared.data.samples import Rows, stack
 from legation_shared.encoding import encode
@@ -39,14 +40,19 @@ def vectors(columns: list[Values], settings: Settings) -> Any:
     if not columns:
         raise ConfigError("The table has no column for the vector. Add one that is no id or text, or remove target.")
     matrix = np.empty((len(columns[0].data), len(feature_names(columns))), settings.dtype)
-    for start in range(0, len(matrix), _BLOCK_ROWS):
+
+    def fill(start: int) -> None:
         rows, at = slice(start, start + _BLOCK_ROWS), 0
+        by_feature = np.empty(matrix[rows].shape[::-1], settings.dtype)
         for values in columns:
-            width, data = len(values.column.levels) or 1, values.data[rows, None]
-            block = matrix[rows, at : (at := at + width)]
-            block[:] = data == np.arange(width) if values.column.levels else data.astype(float, copy=False)
+            width, data = len(values.column.levels) or 1, values.data[rows]
+            own = by_feature[at : (at := at + width)]
+            own[:] = data == np.arange(width)[:, None] if values.column.levels else data.astype(float, copy=False)
             if settings.missing is not None:
-                block[values.gaps[rows]] = settings.missing
+                own[:, values.gaps[rows]] = settings.missing
+        matrix[rows] = by_feature.T
+
+    on_all_cores(fill, range(0, len(matrix), _BLOCK_ROWS))
     return matrix
 
 
@@ -60,7 +66,9 @@ def labels(contents: Contents, settings: Settings) -> Any:
 
 
 def is_whole(data: Any) -> bool:
-    return all(((part == np.rint(part)) & (abs(part) < 2.0**63)).all() for part in (data[:100], data))
+    return data.dtype.kind == "i" or all(
+        ((part == np.rint(part)) & (abs(part) < 2.0**63)).all() for part in (data[:100], data)
+    )
 
 
 def _field(values: Values, settings: Settings) -> Any:
@@ -108,17 +116,21 @@ class TableRows(Records):
         self.id_columns = {values.column.name: values.data for values in self.values if values.column.type == "id"}
         self.length = part.stop - part.start
         if self._pairs:
-            self.labels, hashed = self._pairs[1], list(self._pairs)
+            self.labels = self._pairs[1]
         else:
-            arrays = self._fields.arrays
-            self.names, hashed = list(arrays), [array[part] for array in arrays.values()]
-            self.free = [name for name, array in arrays.items() if _varies_in_length(array)]
-        digest = hashlib.sha256()
-        for buffer in encode([array.tolist() if array.dtype == object else array for array in hashed]):
-            digest.update(buffer)
-        self.version = digest.hexdigest()
+            self.names = list(self._fields.arrays)
+            self.free = [name for name, array in self._fields.arrays.items() if _varies_in_length(array)]
         self.columns = json.dumps([self._public(values) for values in self._shown if self._is_written(values)])
         self.content_checksum = self.columns if settings.is_dictionary else None
+
+    @cached_property
+    def version(self) -> str:  # type: ignore[override]
+        """Only a fingerprint needs it."""
+        digest = hashlib.sha256()
+        arrays = self._pairs or [array[self._part] for array in self._fields.arrays.values()]
+        for buffer in encode([array.tolist() if array.dtype == object else array for array in arrays]):
+            digest.update(buffer)
+        return digest.hexdigest()
 
     def _is_written(self, values: Values) -> bool:
         return bool(self._settings.columns) or (values is self.values[-1] and self._pairs is not None)

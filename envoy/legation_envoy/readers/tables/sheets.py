@@ -15,6 +15,7 @@ from legation_envoy.readers.labels import folded
 from legation_shared.errors import ConfigError, choices
 
 BLANK = " \t\r\n\u00a0\u202f\u200b\ufeff"
+_FEW_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,11 @@ class Cells:
         return bool(pa.types.is_string(self.array.type))
 
     def take(self, rows: Any) -> "Cells":
-        return Cells(self.array.take(rows), self.typed, None if self.numbers is None else self.numbers[rows])
+        if len(rows) > _FEW_ROWS:
+            array = self.array.take(rows)
+        else:  # Arrow would first join all the chunks
+            array = pa.chunked_array([c for row in rows for c in self.array.slice(row, 1).chunks], self.array.type)
+        return Cells(array, self.typed, None if self.numbers is None else self.numbers[rows])
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,11 @@ class Sheet:
         return f"{self.label}, {place}data row {row + 1}"
 
     def row(self, at: int) -> list[str]:
-        return [cells.take([at]).texts[0].as_py() for cells in self.columns]
+        return self.rows(at, at + 1)[0]
+
+    def rows(self, start: int, stop: int) -> list[list[str]]:
+        columns = (Cells(cells.array[start:stop]).texts.to_pylist() for cells in self.columns)
+        return list(map(list, zip(*columns, strict=True)))
 
     def without(self, rows: Any) -> "Sheet":
         if not len(rows):

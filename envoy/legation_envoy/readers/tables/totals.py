@@ -48,8 +48,8 @@ def find_totals(sheet: Sheet, notation: Notation, levels: set[str]) -> list[int]
     if sheet.places is None:
         return []
     found = []
-    for row in range(max(1, sheet.length - LAST_ROWS), sheet.length):
-        cells = sheet.row(row)
+    first = max(1, sheet.length - LAST_ROWS)
+    for row, cells in enumerate(sheet.rows(first, sheet.length), first):
         label = first_filled(cells)
         if re.fullmatch(_WORDS, label, re.IGNORECASE) and folded(label) not in levels:
             alike = np.flatnonzero(as_numpy(pc.equal(sheet.columns[cells.index(label)].texts, label)))

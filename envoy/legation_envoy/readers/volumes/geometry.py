@@ -1,6 +1,7 @@
 """What is known about a volume before its voxels are read, and how it lies in the patient."""
 
 import itertools
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ class Volume(NamedTuple):
     affine: list[list[float]] | None
     """From stored indices to millimetres towards the right, the front and the head. None for .npy."""
     patient: str = ""
+    storage: Any = None
+    """How a NIfTI file holds its voxels: their offset, dtype, slope and intercept."""
 
     def __str__(self) -> str:
         return f"The series of {self.files[0]}" if self.format == "DICOM" else self.files[0]
@@ -25,19 +28,26 @@ class Volume(NamedTuple):
         """A view whose axes run as nearly as they can to the right, the front and the head."""
         if self.affine is None:
             return stored
-        return orientations.apply_orientation(stored, orientations.io_orientation(np.array(self.affine)))
+        return orientations.apply_orientation(stored, self._turn())
+
+    def _turn(self) -> Any:
+        return _turn_for(tuple(tuple(row[:3]) for row in self.affine or ()))
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.turned(np.broadcast_to(np.uint8(0), self.stored_shape)).shape)
 
     def turned_affine(self) -> Any:
-        turn = orientations.io_orientation(np.array(self.affine))
-        return np.array(self.affine) @ orientations.inv_ornt_aff(turn, self.stored_shape)
+        return np.array(self.affine) @ orientations.inv_ornt_aff(self._turn(), self.stored_shape)
 
     @property
     def spacing(self) -> Any:
         return np.linalg.norm(self.turned_affine()[:3, :3], axis=0)
+
+
+@lru_cache(maxsize=1 << 16)
+def _turn_for(directions: tuple[tuple[float, ...], ...]) -> Any:
+    return orientations.io_orientation(np.column_stack([directions, [0, 0, 0, 1]]))
 
 
 def is_sound(affine: Any) -> bool:

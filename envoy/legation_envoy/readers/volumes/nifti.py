@@ -1,10 +1,10 @@
 """NIfTI-1 and NIfTI-2 files."""
 
-import gzip
 from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 
 from legation_envoy.readers.volumes.geometry import Volume, is_sound
 from legation_shared.errors import ConfigError
@@ -21,10 +21,14 @@ def describe(path: str) -> Volume:
         raise ConfigError(f"{path} holds {image.get_data_dtype()} {image.shape}; expected real numbers on three axes.")
     if not (header["sform_code"] or header["qform_code"]) or not is_sound(image.affine):
         raise ConfigError(f"{path} does not say how it is oriented, so left and right are unknown. Set its sform.")
-    return Volume([path], type(image).__name__, list(map(int, shape)), image.affine.tolist())
+    voxels: Any = image.dataobj
+    storage = int(voxels.offset), voxels.dtype.str, float(voxels.slope), float(voxels.inter)
+    return Volume([path], "NIfTI", list(map(int, shape)), image.affine.tolist(), storage=storage)
 
 
 def decode(volume: Volume, data: bytes) -> Any:
     """The voxels as stored, rescaled."""
-    image = getattr(nibabel, volume.format).from_bytes(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data)
-    return np.asarray(image.dataobj).reshape(volume.stored_shape, order="F")
+    offset, dtype, slope, intercept = volume.storage
+    content = igzip.decompress(data) if volume.files[0].lower().endswith(".gz") else data
+    stored: Any = np.ndarray(volume.stored_shape, dtype, content, offset, order="F")
+    return stored if (slope, intercept) == (1, 0) else stored.astype(np.float64) * slope + intercept

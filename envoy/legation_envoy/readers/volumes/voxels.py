@@ -18,6 +18,7 @@ from legation_shared.errors import LegationError, SampleError
 from legation_shared.order.indices import Indices
 
 MASK_DTYPE = np.dtype(np.int16)
+_CACHE_BYTES = 1 << 19
 
 
 class _Field:
@@ -61,7 +62,7 @@ class _Field:
 
 def _copy(values: Any, into: Any) -> None:
     """Files store the first axis innermost. One plane at a time, that transposition stays within a core's cache."""
-    if values.ndim < 3 or abs(values.strides[-1]) == values.itemsize:
+    if values.ndim < 3 or values.nbytes < _CACHE_BYTES or abs(values.strides[-1]) == values.itemsize:
         into[...] = values
         return
     for plane in range(values.shape[1]):
