@@ -113,7 +113,7 @@ def in_a_task(reader, path, batch):
         samples, start = -batch, None
         for _ in site.data.batches(batch, True, epochs=10**6, drop_last=True):
             samples, start = samples + batch, start or time.perf_counter()
-            if (seconds := time.perf_counter() - start) > 2:
+            if (seconds := time.perf_counter() - start) > 1.5:
                 return samples / seconds
 
     site = {"template": f"legation.readers.{reader}", "params": {"path": path}, "workers": 2}

@@ -280,3 +280,16 @@ def test_stream_states_of_the_first_release_resume():
         stream = readers.table(FAULTS / "visits.csv", **params).batches(2, shuffle=True)
         stream.load_state_dict(state)
         assert_same(list(stream), list(readers.table(FAULTS / "visits.csv", **params).batches(2, True, 1))[1:])
+
+
+@pytest.mark.parametrize("last", ["7,25", "", "NA", " 7 ", "n/a", "1.250,5", "inf", "true", "x", "w"])
+def test_a_long_file_is_read_as_a_short_one(tmp_path, last):
+    def outcome(rows):
+        try:
+            text = "id;w;code\n" + "1;70,5;1,10\n" * rows + f"id;{last};{'code' if last == 'w' else '1,1'}\n"
+            found = read(tmp_path, text, {"w": {"range": [0, 99]}, "code": "text"}, decimal=",")
+            return repr((found["w"][-2:], found["code"][-2:]))
+        except legation.ConfigError as error:
+            return str(error).partition('"w"')[2]
+
+    assert outcome(500) == outcome(5)

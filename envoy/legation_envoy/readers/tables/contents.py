@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from legation_envoy.readers.labels import Classes, doubtful_classes, folded
 from legation_envoy.readers.tables.conversion import NO_VALUE, Converter, Values
@@ -31,11 +32,26 @@ class Contents:
 
     def __init__(self, sources: dict[str, list[Source]], settings: Settings) -> None:
         self._settings, self._problems = settings, Problems()
-        by_dataset = {name: [self._read(source) for source in own] for name, own in sources.items()}
-        self._sheets = [sheet for own in by_dataset.values() for sheet in own]
-        ends = itertools.accumulate((sum(sheet.length for sheet in own) for own in by_dataset.values()), initial=0)
-        self.parts = {name: slice(*bounds) for name, bounds in zip(sources, itertools.pairwise(ends), strict=True)}
+        self._sheets: list[Sheet] = []
+        self.parts: dict[str, slice] = {}
+        for name, own in sources.items():
+            start = self._length()
+            self._sheets += map(self._read, own)
+            self.parts[name] = slice(start, self._length())
         self.classes: Classes | None = None
+        values = self._convert_all()
+        self._problems.raise_any()
+        self._sheets.clear()
+        pa.default_memory_pool().release_unused()  # or the loader would keep the size of the files
+        self.target: Values | None = values.pop() if settings.target else None
+        self.columns: list[Values] = values
+
+    def _length(self) -> int:
+        return sum(sheet.length for sheet in self._sheets)
+
+    def _convert_all(self) -> list[Values]:
+        """The target comes last."""
+        settings = self._settings
         columns = [settings.declared(column) for column in settings.columns or self._all_columns()]
         if settings.target:
             columns.append(settings.declared(settings.target))
@@ -46,10 +62,7 @@ class Contents:
             self._problems.lines += converter.problems.lines
         for sheet in self._sheets:
             self._check_marks(sheet, [found.column for found in values if found.column.type == "number"])
-        self._problems.raise_any()
-        self._sheets.clear()
-        self.target: Values | None = values.pop() if settings.target else None
-        self.columns: list[Values] = values
+        return values
 
     def _read(self, source: Source) -> Sheet:
         settings = self._settings
@@ -164,12 +177,11 @@ class Contents:
     def _check_marks(self, sheet: Sheet, columns: list[Column]) -> None:
         """Asks what 1.250 means, unless `thousands` or any other number in the file tells."""
         notation = self._settings.notation
-        if notation.thousands is not None:
+        if notation.thousands is not None or any(cells.typed for cells in sheet.columns):
             return
         doubted = []
         for column in columns:
-            if (cells := sheet.find(column.source)).typed:
-                continue
+            cells = sheet.find(column.source)
             example, is_decimal = notation.marked(cells)
             if is_decimal:
                 return

@@ -137,7 +137,9 @@ class Converter:
         found = np.zeros(len(rows), bool)
         if rows.any():
             codes = pa.array([code.lower() for code in (*NO_VALUE, *column.missing)])
-            found[rows] = as_numpy(pc.is_in(pc.utf8_lower(self.texts().filter(rows)), codes))
+            for (sheet, cells), start in zip(self._parts, self._starts, strict=False):
+                own = np.flatnonzero(rows[start : start + sheet.length])
+                found[start + own] = as_numpy(pc.is_in(pc.utf8_lower(cells.take(own).texts), codes))
         return found
 
     def _number(self, column: Column) -> tuple[Any, Any]:

@@ -1,14 +1,17 @@
 """CSV and TSV files: finds the separator and the header."""
 
 import csv
+import re
 import statistics
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from legation_envoy.readers.decoding import open_text, refuse_wide_text
 from legation_envoy.readers.tables.header import FIRST_ROWS, count_named, find_header
-from legation_envoy.readers.tables.sheets import BLANK, Cells, Sheet
+from legation_envoy.readers.tables.sheets import BLANK, Cells, Sheet, name_key
 from legation_envoy.readers.tables.sources import Layout
 from legation_envoy.readers.tables.splitting import MAX_ROW_BYTES, Body, cells_of, split
 from legation_shared.errors import ConfigError
@@ -33,11 +36,13 @@ def read_delimited(path: Path, layout: Layout) -> Sheet:
         raise ConfigError(f"Cannot read {path}: its rows do not split alike. Look for a quote that is never closed.")
     width = max(len(header.names), statistics.mode(len(row.cells) for row in rows[header.at :]))
     body = Body(path, layout.encoding, rows[header.at].last_line, separator, len(header.names), width)
+    if layout.decimal and len(rows) == FIRST_ROWS:
+        body = body._replace(floats=_with_fractions(rows[header.at :], layout), decimal=layout.decimal)
     columns, places, misshapen = split(body, layout.quotes, quotes)
     sheet = Sheet(
         str(path),
         header.names,
-        list(map(Cells, columns)),
+        [Cells(column, typed=column.type != pa.string()) for column in columns],
         len(places),
         places,
         separator=separator,
@@ -45,6 +50,23 @@ def read_delimited(path: Path, layout: Layout) -> Sheet:
         misshapen=misshapen,
     )
     return sheet.without_padding()
+
+
+def _with_fractions(rows: list[_Row], layout: Layout) -> tuple[int, ...]:
+    """The columns that start with plain numbers, of which one has a mark that cannot be for thousands."""
+    point = re.escape(layout.decimal or "")
+    is_plain = re.compile(rf"-?\d+({point}\d+)?([eE][-+]?\d+)?|NA|").fullmatch
+    is_fraction = re.compile(rf"-?(\d+{point}(\d\d?|\d{{4,}})|0{point}\d+)").fullmatch
+    columns = enumerate(zip(*(row.cells for row in rows), strict=False))
+    return tuple(
+        at
+        for at, (name, *cells) in columns
+        if at
+        and name
+        and name_key(name) not in layout.never_floats
+        and all(map(is_plain, cells))
+        and any(map(is_fraction, cells))
+    )
 
 
 def _first_lines(path: Path, encoding: str) -> list[str]:

@@ -57,6 +57,9 @@ class Settings:
         others = [column for column in named if last is None or folded(column.name) != folded(last.name)]
         codec_named(encoding)
         expected = {name_key(column.source) for column in (*others, last) if column}
+        notation = Notation.of(decimal, thousands)
+        words = [column.source for column in (*others, last) if column and column.type not in ("number", "undeclared")]
+        never_floats = set(map(name_key, [*words, *as_list(text)]))
         return Settings(
             columns=others,
             is_dictionary=is_dictionary,
@@ -64,8 +67,10 @@ class Settings:
             text=set(map(folded, as_list(text))),
             floats=set(map(folded, as_list(floats))),
             missing=missing,
-            notation=Notation.of(decimal, thousands),
-            layout=Layout(expected, encoding, separator, quotes),
+            notation=notation,
+            layout=Layout(
+                expected, encoding, separator, quotes, False, None if skip else notation.decimal, never_floats
+            ),
             skip=None if skip is None else as_list(skip),
             dtype=dtype,
         )

@@ -37,6 +37,10 @@ class Layout:
     quotes: bool | None = None
     is_vouched: bool = False
     """Whether a person has said that it has a header."""
+    decimal: str | None = None
+    """If it is given, columns that clearly hold fractions are read as floats at once, which is faster."""
+    never_floats: set[str] = field(default_factory=set)
+    """The keys of the columns that are exempt from that."""
 
 
 @dataclass(frozen=True)

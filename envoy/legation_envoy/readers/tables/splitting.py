@@ -36,6 +36,9 @@ class Body(NamedTuple):
     """How many columns the header names."""
     width: int
     """How many cells most rows have. The further ones must be empty."""
+    floats: tuple[int, ...] = ()
+    """The columns that are tried as numbers. The first is never among them."""
+    decimal: str = "."
 
 
 class Split(NamedTuple):
@@ -58,7 +61,7 @@ def split(body: Body, quotes: bool | None, starts_with_quotes: bool) -> Split:
     table, odd = parsed.table, parsed.odd
     breaks: Any = np.zeros(len(table), np.int64)
     if parsed.text.line_ends >= len(table):
-        breaks = sum(as_numpy(pc.count_substring_regex(column, r"\r\n|\r|\n")) for column in table.columns)
+        breaks = sum(as_numpy(pc.count_substring_regex(column, r"\r\n|\r|\n")) for column in _texts(table))
     lines = body.skipped_lines + 1 + np.arange(len(table)) + np.cumsum(breaks) - breaks
     if table.columns[0][-1].as_py() != _LAST_CELL:
         raise ConfigError(
@@ -103,7 +106,7 @@ class _Text:
 
 
 class _Parsed:
-    """All rows of a file, as text.
+    """All rows of a file.
 
     Attributes:
         odd: The cells of the rows that have another width than most, by row.
@@ -112,9 +115,10 @@ class _Parsed:
     def __init__(self, body: Body, quotes: bool) -> None:
         self._body, self._quotes = body, quotes
         self.odd: dict[int, list[str]] = {}
-        with suppress(pa.ArrowInvalid):  # a row is odd, or longer than a block
-            self.table = self._parse(carefully=False)
-            return
+        for floats in dict.fromkeys([body.floats, ()]):
+            with suppress(pa.ArrowInvalid):  # a cell is no number, or a row is odd or longer than a block
+                self.table = self._parse(carefully=False, floats=floats)
+                return
         try:
             self.table = self._with_odd_rows(self._parse(carefully=True))
         except pa.ArrowInvalid:
@@ -123,7 +127,7 @@ class _Parsed:
                 "the row, close the quote, or set quotes: false."
             ) from None
 
-    def _parse(self, carefully: bool) -> Any:
+    def _parse(self, carefully: bool, floats: tuple[int, ...] = ()) -> Any:
         """Only without threads does Arrow number the rows that it sets aside."""
         body, names = self._body, list(map(str, range(self._body.width)))
         block_size = MAX_ROW_BYTES if carefully else _BLOCK_BYTES
@@ -135,7 +139,10 @@ class _Parsed:
             ignore_empty_lines=False,
             invalid_row_handler=self._set_aside if carefully else None,
         )
-        converting = pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string()))
+        types = {name: pa.float64() if at in floats else pa.string() for at, name in enumerate(names)}
+        converting = pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=types, null_values=["", "NA"], decimal_point=body.decimal
+        )
         with open_text(body.path, body.encoding) as file:
             for _ in range(body.skipped_lines):
                 file.readline()
@@ -163,10 +170,11 @@ def _refuse_doubtful_quotes(body: Body, table: Any, lines: Any, breaks: Any) -> 
     usual = _row_of(table, plain[0])[: body.named] if len(plain) else [""] * body.named
     found: list[Any] = []
     if len(spanning):
-        rows = zip(*(column.to_pylist() for column in table.take(spanning).columns[: body.named]), strict=True)
+        columns = table.take(spanning).columns[: body.named]
+        rows = zip(*(column.cast(pa.string()).fill_null("").to_pylist() for column in columns), strict=True)
         doubted = (at for at, row in zip(spanning, rows, strict=True) if _could_be_rows(row, usual, body.separator))
         found += itertools.islice(doubted, 1)
-    for column in table.columns if body.separator == "\t" else ():
+    for column in _texts(table) if body.separator == "\t" else ():
         found += list(true_at(pc.match_substring(column, "\t"))[:1])
     if found:
         first = lines[row := min(found)]
@@ -177,8 +185,12 @@ def _refuse_doubtful_quotes(body: Body, table: Any, lines: Any, breaks: Any) -> 
         )
 
 
+def _texts(table: Any) -> list[Any]:
+    return [column for column in table.columns if column.type == pa.string()]
+
+
 def _row_of(table: Any, at: int) -> list[str]:
-    return [column[at].as_py().strip(BLANK) for column in table.columns]
+    return [Cells(column[at : at + 1]).texts[0].as_py() for column in table.columns]
 
 
 def _could_be_rows(row: tuple[str, ...], usual: list[str], separator: str) -> bool:
