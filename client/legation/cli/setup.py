@@ -30,7 +30,9 @@ def _prompt(question: "Question") -> str:
 @click.option("--password-env", metavar="VARIABLE", help="The variable that holds the database's password.")
 @click.option("--header", type=click.Choice(["yes", "no"]), help="Whether a table's first row names its columns.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The mark for decimals.")
-@click.option("--first", type=click.Choice(["day", "month"]), help="What comes first in dates such as 01/02/2024.")
+@click.option(
+    "--first", type=click.Choice(["day", "month", "year"]), help="What comes first in dates such as 01/02/24."
+)
 @click.option("--mixed", type=click.Choice(["missing", "text"]), help="What words among numbers mean.")
 @click.option("--similar", type=click.Choice(["misspelt", "levels"]), help="What rare values near a common one are.")
 @click.option("--npy", type=click.Choice(["one", "many"]), help="How many samples each .npy file holds.")

@@ -89,7 +89,7 @@ class Reader(ShardDescriptor):
 
     def summary(self) -> list[str]:
         """The lines that `legation envoy check` shows about the data."""
-        return [vocabulary.line for vocabulary in self.vocabularies.values() if vocabulary.line]
+        return list(dict.fromkeys(words.line for words in self.vocabularies.values() if words.line))
 
     def _keys(self, dataset_type: str, records: Records, by: str) -> Any:
         """For each record, what `split.by` picks. None if that is a field of the samples."""

@@ -44,5 +44,5 @@ def refuse_shared_ids(ids: Mapping[str, Mapping[str, Any]]) -> None:
                 raise ConfigError(
                     f'{len(shared):,} value(s) of "{column}", such as {shared[0]!r:.60}, are in both "train" and '
                     f'"{name}", so scores would be too good. Serve one source with split: {{{name}: 0.2, by: '
-                    f"{column}}}. If that column does not stand for a patient, give it type: text."
+                    f"{column}}}. If it is a table's column that stands for no patient, give it type: text."
                 )

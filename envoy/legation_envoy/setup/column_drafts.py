@@ -17,11 +17,12 @@ from legation_envoy.readers.tables.sheets import Cells, distinct, matching
 from legation_envoy.setup.questions import Question, Questions
 
 MOST_LEVELS = 20
-_ID_WORDS = "id|ids|pid|uid|uuid|mrn|nr|ssn|key|pseudonym|subject|patient|participant|name|surname|vorname|nachname"
+_ID_WORDS = "id|ids|pid|uid|uuid|mrn|nr|ssn|key|pseudonym|name|surname|vorname|nachname"
 _ID_ENDINGS = r"(patient|patienten|pat|subject|subj|case|fall|record|visit|study|sample)(id|nr|no|nummer|number)"
 _DATE_WORDS = r"date|datum|dob|birth|day|dt\b|_at$|_on$|geb"
 _DAY_FIRST = ("%d.%m.%Y", "%d/%m/%Y", "%d-%m-%Y", "%d.%m.%y", "%d/%m/%y", "%d-%m-%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y")
+_YEAR_FIRST = ("%y-%m-%d", "%y/%m/%d")
 _CLEAR_DATES = (
     *(ISO_DATE, "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%d %B %Y", "%d-%b-%y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d. %m. %Y"),
@@ -49,7 +50,7 @@ class ColumnDraft:
         self._texts = found.filter(~is_gap)
         self._filled = cells.take(np.flatnonzero(~is_gap[which]))
         self._rows = len(self._filled.array)
-        self.unit = self._unit()
+        self.different, self.unit = len(self._texts), self._unit()
 
     def _unit(self) -> str:
         """One that stands with every number."""
@@ -59,7 +60,7 @@ class ColumnDraft:
 
     def written_numbers(self) -> Any:
         """Its different texts that could be numbers, and whose marks therefore tell how numbers are written."""
-        if self._cells.typed or self._is_named_as_id():
+        if self._cells.typed or is_named_as_id(self.name):
             return self._texts[:0]
         cells = self._filled
         texts = cells.texts if cells.numbers is None else cells.texts.filter(np.isnan(cells.numbers))
@@ -69,7 +70,7 @@ class ColumnDraft:
     def entry(self, notation: Notation, is_target: bool) -> Entry:
         if not self._rows:
             return Entry(self._missing(), "is empty", has_gaps=True)
-        if not is_target and self._is_named_as_id() and not self._is_a_flag():
+        if not is_target and is_named_as_id(self.name) and not self._is_a_flag():
             return Entry({"type": "id"})
         if not is_target and (date := self._date()):
             return date
@@ -86,12 +87,6 @@ class ColumnDraft:
         """Whether it holds digits whose leading zeros matter, as those of a postcode do."""
         return bool(matching(self._texts, r"0\d+").any() and matching(self._texts, r"\d{3,}").all())
 
-    def _is_named_as_id(self) -> bool:
-        words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
-        if words[-1:] in (["no"], ["number"], ["nummer"]) or re.fullmatch(_ID_ENDINGS, "".join(words)):
-            return bool(re.fullmatch(_ID_ENDINGS, "".join(words[-2:])))
-        return bool(words and re.fullmatch(_ID_WORDS, words[-1])) or words[:1] == ["id"]
-
     def _missing(self, *more: str) -> dict[str, Any]:
         codes = [*(text for text in self._gaps if text not in NO_VALUE), *more]
         return {"missing": codes} if codes else {}
@@ -101,7 +96,9 @@ class ColumnDraft:
         is_named = re.search(_DATE_WORDS, self.name.lower())
         if re.search("date|datum|dob", self.name.lower()) and matching(self._texts, r"[1-5]\d{4}([.,]\d+)?").all():
             return Entry({"date": SERIAL_DATE, **self._missing()}, "days as Excel counts them", bool(self._gaps))
-        patterns = [p for p in (*_CLEAR_DATES, *_DAY_FIRST, *_MONTH_FIRST) if _share_of_dates(texts[:50], p) > 0.5]
+        patterns = [
+            p for p in (*_CLEAR_DATES, *_DAY_FIRST, *_MONTH_FIRST, *_YEAR_FIRST) if _share_of_dates(texts[:50], p) > 0.5
+        ]
         if patterns == ["%Y%m%d"] and not (
             is_named or all(re.match("19|20", text) and parse_date(text, patterns[0]) for text in texts)
         ):
@@ -109,18 +106,23 @@ class ColumnDraft:
         shares = {pattern: _share_of_dates(texts, pattern) for pattern in patterns}
         if not (best := [pattern for pattern in patterns if shares[pattern] == max(shares.values())]):
             return None
-        pattern = best[0]
-        if pattern in _DAY_FIRST and len(best) > 1:
-            example = next((text for text in texts if parse_date(text, best[0]) != parse_date(text, best[1])), None)
-            question = f'"{self.name}" has dates such as {example!r}. Which comes first in them, the day or the month?'
-            if example and self._questions.ask(Question("first", question, ("day", "month"))) == "month":
-                pattern = best[1]
+        pattern = self._choose(best, texts)
         keys: dict[str, Any] = {"date": pattern, **self._missing()}
         if "%y" not in pattern:
             return Entry(keys, has_gaps=bool(self._gaps))
         year = datetime.date.today().year
         keys["range"] = [f"{year - 99}-01-01", f"{year}-12-31"]
         return Entry(keys, "its years have two digits, and count as within this range", bool(self._gaps))
+
+    def _choose(self, patterns: list[str], texts: list[str]) -> str:
+        """One of the formats that fit equally well."""
+        example = next((text for text in texts if len({parse_date(text, p) for p in patterns}) > 1), None)
+        if example is None:
+            return patterns[0]
+        by_first = {{"d": "day", "m": "month"}.get(pattern[1], "year"): pattern for pattern in reversed(patterns)}
+        question = f'"{self.name}" has dates such as {example!r}. What comes first in them?'
+        answer = self._questions.ask(Question("first", question, sorted(by_first)))
+        return by_first.get(answer, patterns[0])
 
     def _number(self, numbers: Any, is_target: bool) -> Entry:
         present = np.unique(numbers[np.isfinite(numbers)])
@@ -178,6 +180,13 @@ class ColumnDraft:
             if self._questions.ask(Question("similar", question, ("misspelt", "levels"))) == "misspelt":
                 levels = {level: spellings[folded(slips.get(level, level))] for level in levels}
         return Entry({"levels": levels, **self._missing()}, has_gaps=bool(self._gaps))
+
+
+def is_named_as_id(name: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    if words in (["patient"], ["subject"], ["participant"]) or re.fullmatch(_ID_ENDINGS, "".join(words[-2:])):
+        return True
+    return bool(words and re.fullmatch(_ID_WORDS, words[-1])) or words[:1] == ["id"]
 
 
 def _share_of_dates(texts: list[str], pattern: str) -> float:

@@ -17,7 +17,7 @@ from legation_shared.errors import ConfigError, SampleError
 from legation_shared.extras import needing
 
 _PAIRS = (("images", "masks"), ("images", "labels"), ("imagesTr", "labelsTr"))
-_PATIENT_PATTERN = "^([^_/]+)"
+_PATIENT_PATTERN = "A PATTERN THAT FINDS THE PATIENT IN A FILE NAME"
 
 
 def _folders(paths: dict[str, Path]) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def draft_images(root: Path, paths: dict[str, Path], questions: Questions) -> Dr
     width, height = sizes.pop() if len(sizes) == 1 else (224, 224)
     advice = ["mode: L  # RGB by default; also RGBA, or I;16 for 16-bit grey", "classes: [...]  # in label order"]
     notes = {"size": "Every site needs the same size."}
-    return Draft("ImageFolder", params | {"size": [height, width]}, advice, notes, _PATIENT_PATTERN)
+    return Draft("ImageFolder", params | {"size": [height, width]}, advice, notes, _patients(params))
 
 
 def draft_volumes(root: Path, paths: dict[str, Path], questions: Questions) -> Draft:
@@ -55,7 +55,7 @@ def draft_volumes(root: Path, paths: dict[str, Path], questions: Questions) -> D
     if "masks" not in params:
         params |= _labels(root, list(found), questions)
     is_dicom = any(volume.format == "DICOM" for volume in found.values())
-    draft = Draft("Volumes", params, split_by="PatientID" if is_dicom else _PATIENT_PATTERN)
+    draft = Draft("Volumes", params, split_by="PatientID" if is_dicom else _patients(params))
     with suppress(ConfigError):  # `envoy check` says what else is wrong
         try:
             Volumes(**params)
@@ -67,6 +67,11 @@ def draft_volumes(root: Path, paths: dict[str, Path], questions: Questions) -> D
     return draft
 
 
+def _patients(params: dict[str, Any]) -> str:
+    """What to split by. A wrong guess would put patients on both sides, so there is none."""
+    return str(next(iter(params.get("labels", {}).get("columns", ())), _PATIENT_PATTERN))
+
+
 def _labels(root: Path, names: list[str], questions: Questions) -> dict[str, Any]:
     """The param `labels`, if one table beside the files has a column that names them."""
     entries = sorted(root.iterdir()) if root.is_dir() else []
@@ -76,6 +81,7 @@ def _labels(root: Path, names: list[str], questions: Questions) -> dict[str, Any
     if len(tables) != 1 and not is_each_its_own:
         return {}
     with needing("tables"):
+        from legation_envoy.setup.column_drafts import is_named_as_id
         from legation_envoy.setup.table_drafts import read_sheets
     labels: dict[str, Any] = {"path": by_dataset if is_each_its_own else str(tables[0])}
     labels |= {key: questions.given[key] for key in ("encoding", "sheet") if key in questions.given}
@@ -90,6 +96,8 @@ def _labels(root: Path, names: list[str], questions: Questions) -> dict[str, Any
         return {}
     usual = others[0] if len(others) == 1 else named_target(others).get("target")
     question = Question("target", f"Which column of {tables[0]} holds the labels?", others)
+    if ids := [name for name in others if is_named_as_id(name) and len(named[name]) < len(named[file])]:
+        labels["columns"] = {min(ids, key=lambda name: len(named[name])): {"type": "id"}}
     return {
         "labels": labels | {"file": file, "target": questions.given.get("target") or usual or questions.ask(question)}
     }

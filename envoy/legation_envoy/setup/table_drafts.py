@@ -13,7 +13,14 @@ from legation_envoy.readers.tables.header import HeaderInDoubt, is_number
 from legation_envoy.readers.tables.numbers import Notation
 from legation_envoy.readers.tables.sheets import Cells, Sheet, matching, name_key
 from legation_envoy.readers.tables.sources import Layout, SeveralSheets, Source, find_sources
-from legation_envoy.readers.tables.totals import LAST_ROWS, find_totals, first_filled, without_skipped
+from legation_envoy.readers.tables.totals import (
+    LAST_ROWS,
+    count_labelled,
+    find_totals,
+    first_filled,
+    without_skipped,
+    without_unnamed_totals,
+)
 from legation_envoy.setup.column_drafts import MOST_LEVELS, ColumnDraft, Entry
 from legation_envoy.setup.draft import Draft, named_target
 from legation_envoy.setup.questions import Question, Questions
@@ -40,7 +47,8 @@ def draft_table(params: dict[str, Any], questions: Questions) -> Draft:
         params |= {"decimal": notation.decimal, "thousands": notation.thousands}
     target = _target(columns, questions)
     entries = {column.name: column.entry(notation or Notation(), column.name == target) for column in columns}
-    draft.split_by = next((name for name, entry in entries.items() if entry.keys.get("type") == "id"), None)
+    ids = [column for column in columns if entries[column.name].keys.get("type") == "id"]
+    draft.split_by = min(ids, key=lambda column: column.different).name if ids else None
     if target:
         _set_target(draft, target, entries, is_wanted="target" in questions.given)
     params["columns"] = {name: entry.keys for name, entry in entries.items()}
@@ -71,7 +79,7 @@ def read_sheets(params: dict[str, Any], questions: Questions, is_vouched: bool =
         return read_sheets(params, questions, is_vouched)
     except HeaderInDoubt:
         sheets = []
-    if sheets and (sheets[0].header_is_clear or named_target(sheets[0].names)):
+    if sheets and (sheets[0].header_is_clear or _names_a_target(sheets[0])):
         return sheets
     question = Question("header", f"Does {sources[0].place} start with a row of column names?", ("yes", "no"))
     if is_vouched or questions.ask(question, unanswered="no") == "no":
@@ -79,36 +87,54 @@ def read_sheets(params: dict[str, Any], questions: Questions, is_vouched: bool =
     return read_sheets(params, questions, is_vouched=True)
 
 
+def _names_a_target(sheet: Sheet) -> bool:
+    return named_target(sheet.names).get("target", "Y") != "Y"  # which is also what a record has for yes
+
+
 def _without_stray_rows(sheets: list[Sheet], params: dict[str, Any]) -> list[Sheet]:
     """Skips rows of totals or units, and notes below the table."""
-    skip = []
+    for notation in _NOTATIONS[:4]:
+        sheets = [without_unnamed_totals(sheet, notation) for sheet in sheets]
+    skip = set()
     for sheet in sheets:
-        last_rows = range(sheet.length - 1, max(0, sheet.length - LAST_ROWS - 1), -1)
-        totals = {row for notation in _NOTATIONS[:4] for row in find_totals(sheet, notation, set())}
-        for row in last_rows if sheet.places is not None else ():
-            cells = sheet.row(row)
-            is_note = len(cells) > 2 and sum(map(bool, cells)) == 1 and " " in first_filled(cells)
-            if row not in totals and not is_note:
-                break
-            skip.append(first_filled(cells))
-        if _has_row_of_units(sheet):
-            skip.append(first_filled(sheet.row(0)))
-        end = sheet.places[-1] if sheet.misshapen and sheet.length else 0
-        notes = [cells for place, cells in sheet.misshapen if place > end and sum(map(bool, cells)) == 1]
-        skip += map(first_filled, notes)
+        labels = _stray_labels(sheet)
+        for label in labels:
+            # A note's numbers change from one export to the next. No pattern may take a record with it.
+            patterns = [re.sub(r"\d[\d.,:/ -]*", "*", label), label] if label.count(" ") > 1 else [label]
+            skip.update([text for text in patterns if count_labelled(sheet, text) <= labels.count(label)][:1])
     if skip:
-        # A note's numbers change from one export to the next.
-        params["skip"] = sorted({re.sub(r"\d[\d.,:/ -]*", "*", text) if " " in text else text for text in skip})
-    return [without_skipped(sheet, params.get("skip", [])) for sheet in sheets]
+        params["skip"] = sorted(skip)
+    return [without_skipped(sheet, sorted(skip)) for sheet in sheets]
+
+
+def _stray_labels(sheet: Sheet) -> list[str]:
+    """The first filled cell of each row that is no record."""
+    if sheet.places is None:
+        return []
+    rows = {row for notation in _NOTATIONS[:4] for row in find_totals(sheet, notation, set())}
+    for row in range(sheet.length - 1, max(0, sheet.length - LAST_ROWS - 1), -1):
+        if row not in rows and not _is_note(sheet.row(row)):
+            break
+        rows.add(row)
+    if _has_row_of_units(sheet):
+        rows.add(0)
+    end = sheet.places[-1] if sheet.length else 0
+    short = [cells for place, cells in sheet.misshapen if place > end and sum(map(bool, cells)) == 1]
+    labels = [first_filled(cells) for cells in (*map(sheet.row, rows), *short)]
+    return [label for label in labels if not is_number(label)]
+
+
+def _is_note(cells: list[str]) -> bool:
+    return len(cells) > 2 and sum(map(bool, cells)) == 1 and bool(re.search(r": | \S+ ", first_filled(cells)))
 
 
 def _has_row_of_units(sheet: Sheet) -> bool:
     """Whether the first row has no number, but words above those of several columns."""
-    if sheet.places is None or sheet.length < 3 or any(map(is_number, first := sheet.row(0))):
+    if sheet.length < 3 or any(re.search(r"(?<![a-zA-Z^])\d", cell) for cell in sheet.row(0)):
         return False
-    below = zip(first, sheet.row(1), sheet.row(2), strict=True)
+    below = zip(*sheet.rows(0, 3), strict=True)
     units = [cell for cell, *numbers in below if all(map(is_number, numbers))]
-    return sum(not re.fullmatch(LIKELY_MISSING, cell, re.IGNORECASE) for cell in units) > 1
+    return len({cell for cell in units if not re.fullmatch(LIKELY_MISSING, cell, re.IGNORECASE)}) > 1
 
 
 def _joined(sheets: list[Sheet], draft: Draft) -> dict[str, Cells]:

@@ -69,6 +69,7 @@ def test_it_spots_what_a_column_holds(tmp_path, cells, expected):
     [
         (["1.250", "980"], "decimal", {",": "1250.0", ".": "1.25"}),
         (["01/02/2024", "03/04/2024"], "first", {"day": "2024-02-01", "month": "2024-01-02"}),
+        (["24-03-15", "23-11-02"], "first", {"year": "2024-03-15", "day": "2015-03-24"}),
         (["<5", "7", "9"], "mixed", {"missing": "nan", "text": "<5"}),
         (["malignnat", "malignant", "malignant"], "similar", {"misspelt": "malignant", "levels": "malignnat"}),
     ],
@@ -86,6 +87,17 @@ def test_serial_dates_a_row_of_units_and_a_stray_full_stop(tmp_path):
     assert column(tmp_path, ["flu.", "flu.", "flu"], similar="misspelt") == ["flu"] * 3
     (tmp_path / "t.csv").write_text("id,age,weight\n,years,kg\nP1,50,70\nP2,60,80\n")
     assert whole(drafted(tmp_path, tmp_path / "t.csv"))["age"].tolist() == [50, 60]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "rows"),
+    [("", "UKE 021,,\n", 21), ("", ",420,20\n", 20), ("P0,<5,<0.01\n", "", 21), ("", "Mean,21,1\nSD,5.9,0\n", 20)],
+)
+def test_only_stray_rows_are_skipped(tmp_path, first, last, rows):
+    body = "".join(f"UKE {n:03},{2 * n},1\n" for n in range(1, 21))
+    (tmp_path / "t.csv").write_text(f"id,Age of patient,dose\n{first}{body}{last}")
+    assert whole(drafted(tmp_path, tmp_path / "t.csv", mixed="missing"))["Age of patient"].dtype == float
+    assert len(drafted(tmp_path, tmp_path / "t.csv", mixed="missing").get_dataset()) == rows
 
 
 def test_ids_totals_and_targets(tmp_path):

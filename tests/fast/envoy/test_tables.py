@@ -176,6 +176,7 @@ def test_one_odd_cell_does_not_decide_a_type(tmp_path):
         "age,w\n50,1.250\n60,2.375\n",
         "age;w;h\n50;1.250;1.8\n60;980;2\n",
         "age,w\n50,1.125\n60,2\n",
+        "op,age\nDistal,50\nDistal,61\nTotal,72\n",
         "op,age\nPartial,50\nTotal,61\nPartial,40\nTotal,72\n",
         "age,y\n1,male\n2,female\n3,type 1\n4,type 2\n5,stage II\n6,stage III\n7,normal\n8,abnormal\n",
     ],
@@ -187,10 +188,17 @@ def test_ordinary_files_raise_no_question(tmp_path, text):
 
 def test_totals_without_a_name_and_rows_of_other_widths(tmp_path):
     (tmp_path / "t.csv").write_text("id,age,died\nP1,50,1\nP2,60,1\n,110,2\n")
+    assert whole(tmp_path)["id"] == ["P1", "P2"]
+    (tmp_path / "t.csv").write_text("id,age,died\nP1,50,1\nP2,60,1\nTotal patients,110,2\n")
     assert "line 4, data row 3 looks like a row of totals" in refusal(tmp_path)
     text = 'age,note\n1,"two\nlines"\n\n2,b,,\n \n3,c,\nPrinted on 1 May\n'
     assert read(tmp_path, text, skip="Printed *")["note"] == ["two\nlines", "b", "c"]
     assert "line 8 has 1 cell(s)" in refusal(tmp_path)
+
+
+def test_a_unit_does_not_hide_a_doubtful_mark(tmp_path):
+    (tmp_path / "t.csv").write_text("id;cost\n1;1.250 €\n2;980 €\n", encoding="utf-8")
+    assert "could mark thousands" in refusal(tmp_path, {"cost": {"unit": "€"}})
 
 
 def test_years_of_two_digits_need_a_century(tmp_path):

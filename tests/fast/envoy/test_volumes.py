@@ -102,6 +102,14 @@ def test_patients_are_not_taken_for_classes(tmp_path):
     with pytest.raises(legation.ConfigError, match="would count as classes"):
         readers.volumes(tmp_path)
     assert next(readers.volumes(tmp_path, classes=[]).batches(9)).shape == (6, 3, 4, 5)
+    write_series(tmp_path / "val/1", patient="a")
+    write_series(tmp_path / "val/2", patient="d")
+    with pytest.raises(legation.ConfigError, match='"PatientID", such as .a., are in both'):
+        readers.Volumes({"train": tmp_path / "a", "val": tmp_path / "val"})
+    for name in itertools.product("xyz", ["t1.nii", "t2.nii"]):
+        write_nifti(tmp_path.joinpath("brains", *name))
+    with pytest.raises(legation.ConfigError, match="would count as classes"):
+        readers.volumes(tmp_path / "brains")
 
 
 def pictures(folder, *names):

@@ -77,9 +77,10 @@ def test_names_in_the_config_are_public(cluster):
         ("Patient One,flu\nPatient Two,cold\nPatient Three,flu\n", False),
         ("Patient One,34,pending\nPatient Two,55,4.5\nPatient Three,45,5.1\n", False),
         ("Patient One,HIV,pending\nPatient Two,flu,4.5\nPatient Three,TB,5.1\n", True),
+        ("Patient One,Hamburg,Y\nPatient Two,Bonn,N\n", True),
         ("Patient One,asthma\nPatient Two,flu\n", True),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_record_is_not_taken_for_a_header(cluster, text, readable):
     (cluster.folder / "t.csv").write_text(text)

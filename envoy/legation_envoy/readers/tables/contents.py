@@ -10,11 +10,12 @@ import pyarrow as pa
 from legation_envoy.readers.labels import Classes, doubtful_classes, folded
 from legation_envoy.readers.tables.conversion import NO_VALUE, Converter, Values
 from legation_envoy.readers.tables.dictionary import MAX_LEVELS, Column, with_levels
+from legation_envoy.readers.tables.numbers import without_unit
 from legation_envoy.readers.tables.problems import Problems
 from legation_envoy.readers.tables.settings import Settings
-from legation_envoy.readers.tables.sheets import Sheet, distinct, name_key
+from legation_envoy.readers.tables.sheets import Cells, Sheet, distinct, name_key
 from legation_envoy.readers.tables.sources import Source
-from legation_envoy.readers.tables.totals import find_totals, report_stray_rows, without_skipped
+from legation_envoy.readers.tables.totals import find_totals, report_stray_rows, without_skipped, without_unnamed_totals
 from legation_envoy.readers.threads import on_all_cores
 from legation_shared.errors import ConfigError, choices
 
@@ -28,11 +29,13 @@ class Contents:
         columns: All but the target.
         parts: Which rows each dataset has.
         classes: Of a target that has levels.
+        skipped: How many rows were left out as no records.
     """
 
     def __init__(self, sources: dict[str, list[Source]], settings: Settings) -> None:
         self._settings, self._problems = settings, Problems()
         self._sheets: list[Sheet] = []
+        self.skipped = 0
         self.parts: dict[str, slice] = {}
         for name, own in sources.items():
             start = self._length()
@@ -66,7 +69,12 @@ class Contents:
 
     def _read(self, source: Source) -> Sheet:
         settings = self._settings
-        sheet = without_skipped(source.read(settings.layout), settings.skip or [])
+        sheet = source.read(settings.layout)
+        self.skipped += sheet.length + len(sheet.misshapen)
+        sheet = without_skipped(sheet, settings.skip or [])
+        if settings.skip != []:
+            sheet = without_unnamed_totals(sheet, settings.notation)
+        self.skipped -= sheet.length + len(sheet.misshapen)
         levels = {level for column in (*settings.columns, settings.target) if column for level in column.codes}
         totals = [] if settings.skip == [] else find_totals(sheet, settings.notation, levels)
         report_stray_rows(sheet, totals, self._problems)
@@ -182,6 +190,8 @@ class Contents:
         doubted = []
         for column in columns:
             cells = sheet.find(column.source)
+            if column.unit:
+                cells = Cells(without_unit(cells.texts, column.unit), numbers=cells.numbers)
             example, is_decimal = notation.marked(cells)
             if is_decimal:
                 return

@@ -13,7 +13,7 @@ from legation_shared.errors import ConfigError
 
 FIRST_ROWS = 100
 _NO_VALUE = ("na", "n/a", "nan", "null", "none", "unknown", "missing")
-_USUAL_NAMES = "id|age|sex|gender|name|date|arm|group|stage|label|target|class|outcome|diagnosis|text|file|image|y"
+_USUAL_NAMES = "id|age|sex|gender|name|date|arm|group|stage|label|target|class|outcome|diagnosis|text|file|image"
 
 Row = Sequence[str]
 
@@ -70,7 +70,7 @@ def _judge(label: str, names: list[str], below: list[Row], has_title: bool) -> b
     columns = [[row[at] for row in below if at < len(row) and row[at]] for at in range(len(names))]
     numbering = set(map(str, range(len(names)))) if "0" in names[:2] and "1" in names[:3] else set()
     signs = [_sign(name, cells) for name, cells in zip(names, columns, strict=True) if name and name not in numbering]
-    usual = sum(bool(re.fullmatch(_USUAL_NAMES, name_key(name))) for name in names)
+    usual = sum(name == "y" or bool(re.fullmatch(_USUAL_NAMES, name_key(name))) for name in names)
     if "record" in signs or ("perhaps a record" in signs and "name" not in signs):
         raise HeaderInDoubt(
             f"{label} seems to have no header: its first row looks like the rows below. Add a header or, if that row "

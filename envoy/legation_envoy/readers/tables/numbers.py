@@ -60,8 +60,7 @@ class Notation:
     def plain(self, texts: Any, unit: str = "") -> Any:
         """The texts as Python would write them, and null for those that are no number."""
         if unit:
-            affix = re.escape(unit)
-            texts = pc.replace_substring_regex(texts, f"^{affix}{_SPACES}?|{_SPACES}?{affix}$", "")
+            texts = without_unit(texts, unit)
         for word, digit in (("true", "1"), ("false", "0")):
             texts = pc.if_else(pc.equal(pc.ascii_lower(texts), word), digit, texts)
         texts = _null_where(texts, ~matching(texts, self._pattern()))
@@ -91,12 +90,15 @@ class Notation:
 
     def suggests_thousands(self, cells: Cells, separator: str) -> bool:
         """Whether a column whose every mark could be for thousands gives reason to think so."""
-        if matching(cells.texts, r"[-+−]?\d{4,}").any():
-            return False
         if separator == (";" if self.decimal == "." else ","):  # those who write it have the other decimal mark
             return True
         # What writes 980 for 980.0 would write 1.25 for 1.250.
         return bool(matching(cells.texts, r"[-+−]?[1-9]\d*").any() and matching(cells.texts, r".*[.,]\d\d0").any())
+
+
+def without_unit(texts: Any, unit: str) -> Any:
+    affix = re.escape(unit)
+    return pc.replace_substring_regex(texts, f"^{affix}{_SPACES}?|{_SPACES}?{affix}$", "")
 
 
 def _null_where(texts: Any, mask: Any) -> Any:

@@ -114,6 +114,8 @@ class Table(Reader):
         from legation_envoy.readers.tables.summary import summarise
 
         lines = summarise([*self._contents.columns, *filter(None, [self._contents.target])])
+        if self._contents.skipped:
+            lines.append(f"skipped:      {self._contents.skipped:,} row(s)")
         if self._contents.target:
             lines.append(f"vector:       {', '.join(self.features)}")
         return [

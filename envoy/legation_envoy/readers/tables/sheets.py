@@ -60,7 +60,8 @@ class Sheet:
     """The place and the cells of each row that has too few or too many, and is left out of the columns."""
 
     def find(self, name: str) -> Cells:
-        found = [at for at, own in enumerate(self.names) if own == name] or self._folded.get(name_key(name), [])
+        alike = self._folded.get(name_key(name), [])
+        found = [at for at in alike if self.names[at] == name] or alike
         if len(found) != 1:
             raise ConfigError(f'{self.label} has {len(found)} columns named "{name}". {choices(name, self.names)}')
         return self.columns[found[0]]

@@ -8,16 +8,17 @@ import numpy as np
 import pyarrow.compute as pc
 
 from legation_envoy.readers.labels import folded
+from legation_envoy.readers.tables.header import is_number
 from legation_envoy.readers.tables.numbers import Notation
 from legation_envoy.readers.tables.problems import Problems
-from legation_envoy.readers.tables.sheets import BLANK, Sheet, as_numpy, matching
+from legation_envoy.readers.tables.sheets import BLANK, Sheet, matching, true_at
 
 LAST_ROWS = 5
-_WORDS = (
+_SUMS = (
     r"(grand |sub-?|sous-|zwischen|gesamt|end)?"
-    r"(totals?|totale|totaal|totalt|sum|summe|summa|suma|somme|gesamt|insgesamt|ergebnis|overall|mean|average|median"
-    r"|mittelwert|durchschnitt|moyenne)( ?\(.*\))? ?:?"
+    r"(totals?|totale|totaal|totalt|sum|summe|summa|suma|somme|gesamt|insgesamt|ergebnis|overall)"
 )
+_WORDS = rf"({_SUMS}|mean|average|median|sd|std|min|max|count|mittelwert|durchschnitt|moyenne)\.?( ?\(.*\))? ?:?"
 
 
 def first_filled(cells: list[str]) -> str:
@@ -43,26 +44,42 @@ def _labels(sheet: Sheet) -> Any:
     return labels
 
 
+def count_labelled(sheet: Sheet, text: str) -> int:
+    """How many rows `skip` would leave out for this text."""
+    return sheet.length - without_skipped(sheet, [text]).length
+
+
+def without_unnamed_totals(sheet: Sheet, notation: Notation) -> Sheet:
+    """Leaves out a last row that starts with an empty cell, and holds nothing but sums of several columns."""
+    last = sheet.length - 1
+    if sheet.places is None or last < 2 or (cells := sheet.row(last))[0]:
+        return sheet
+    return sheet.without([last]) if 1 < sum(map(bool, cells)) == _count_sums(sheet, notation, 0, last) else sheet
+
+
 def find_totals(sheet: Sheet, notation: Notation, levels: set[str]) -> list[int]:
-    """The last rows that are called a total or hold the sums of those above, unless that word is one of `levels`."""
+    """Those of the last rows that are called a total or the like, unless that is one of `levels`."""
     if sheet.places is None:
         return []
-    found = []
     first = max(1, sheet.length - LAST_ROWS)
-    for row, cells in enumerate(sheet.rows(first, sheet.length), first):
-        label = first_filled(cells)
-        if re.fullmatch(_WORDS, label, re.IGNORECASE) and folded(label) not in levels:
-            alike = np.flatnonzero(as_numpy(pc.equal(sheet.columns[cells.index(label)].texts, label)))
-            since = int(alike[alike < row].max(initial=-1)) + 1
-            if len(alike) == 1 or _count_sums(sheet, notation, since, row):
-                found.append(row)
-        elif (
-            row == sheet.length - 1
-            and not cells[0]
-            and 1 < sum(map(bool, cells)) == _count_sums(sheet, notation, 0, row)
-        ):
-            found.append(row)
-    return found
+    rows = enumerate(sheet.rows(first, sheet.length), first)
+    return [
+        at for at, cells in rows if folded(first_filled(cells)) not in levels and _is_total(sheet, notation, at, cells)
+    ]
+
+
+def _is_total(sheet: Sheet, notation: Notation, row: int, cells: list[str]) -> bool:
+    """A word is not enough, as "Total" can be a kind of surgery. The row must add up, or not be like a record."""
+    label = first_filled(cells)
+    is_the_word = re.fullmatch(_WORDS, label, re.IGNORECASE)
+    if not (is_the_word or re.search(rf"\b{_SUMS}\b", label, re.IGNORECASE)):
+        return False
+    labels = sheet.columns[cells.index(label)].texts
+    alike = true_at(pc.equal(labels, label))
+    if _count_sums(sheet, notation, int(alike[alike < row].max(initial=-1)) + 1, row):
+        return True
+    stands_among_ids = matching(labels[: min(row, 100)], r".*\d.*").mean() > 0.5
+    return bool(is_the_word and len(alike) == 1 and (stands_among_ids or "" in cells))
 
 
 def _count_sums(sheet: Sheet, notation: Notation, start: int, row: int) -> int:
@@ -89,7 +106,6 @@ def report_stray_rows(sheet: Sheet, totals: list[int], problems: Problems) -> No
         else:
             remedy = "Put quotes around a cell that holds the separator"
             found = f"more cells than the header's {len(sheet.names)}"
-        problems.add(
-            f"{sheet.label}, line {place} has {found}. {remedy}, or leave it out with skip: "
-            f"[{first_filled(cells)[:60]!r}]."
-        )
+        if sum(map(bool, cells)) == 1 and not is_number(label := first_filled(cells)):
+            remedy += f", or leave it out with skip: [{label[:60]!r}]"
+        problems.add(f"{sheet.label}, line {place} has {found}. {remedy}.")

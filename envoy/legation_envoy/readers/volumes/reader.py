@@ -1,6 +1,6 @@
 """The reader of volumes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from legation_envoy.readers.base import Records
 from legation_envoy.readers.folders import FolderReader, LabelSettings, paired
+from legation_envoy.readers.grouping import refuse_shared_ids
 from legation_envoy.readers.labels import folded
 from legation_shared.errors import ConfigError
 from legation_shared.extras import needing
@@ -65,6 +66,8 @@ class Volumes(FolderReader):
         _refuse(problems)
         self._refuse_shared_files({name: [v.files[0] for v in own.values()] for name, own in self._found.items()})
         self._every = [volume for own in self._found.values() for volume in own.values()]
+        if len({volume.patient for volume in self._every}) > 1:  # some exports give all patients one id
+            refuse_shared_ids({name: {"PatientID": self._patients(name)} for name in self._found})
         self.sample_shape = _any_size(self._every, self._paths)
         if self._paired:
             self.target_shape = _any_size([mask for own in self._paired.values() for mask in own], self._masks)
@@ -79,6 +82,10 @@ class Volumes(FolderReader):
                 if "/" in name:
                     patients[name.partition("/")[0]].add(volume.patient or volume.files[0])
         single = [folder for folder in patients if len(patients[folder]) == 1 or folder.startswith("sub-")]
+        # Where each folder has its t1 and its t2, those are scans of one patient.
+        kinds = Counter(name.partition("/")[2] for own in self._found.values() for name in own)
+        if 2 * len(kinds) < kinds.total() and all(kind[:1].isalpha() for kind in kinds) and len(kinds) < len(patients):
+            single = list(patients)
         if len(patients) > 2 and 2 * len(single) > len(patients):
             raise FoldersInDoubt(
                 f"Folders such as {single[0]} hold one patient each, but would count as classes. Set classes: [] if "
@@ -93,10 +100,12 @@ class Volumes(FolderReader):
         return self._described(voxels, dataset_type, list(volumes))
 
     def _keys(self, dataset_type: str, records: Records, by: str) -> Any:
-        volumes = self._found[dataset_type].values()
-        if folded(by) == "patientid" and all(volume.format == "DICOM" for volume in volumes):
-            return np.array([volume.patient for volume in volumes], object)
+        if folded(by) == "patientid" and all(volume.format == "DICOM" for volume in self._every):
+            return self._patients(dataset_type)
         return super()._keys(dataset_type, records, by)
+
+    def _patients(self, dataset_type: str) -> Any:
+        return np.array([volume.patient for volume in self._found[dataset_type].values()], object)
 
     def summary(self) -> list[str]:
         shapes = np.array([volume.shape for volume in self._every])
