@@ -152,7 +152,7 @@ class RetireRequest(_message.Message):
     def __init__(self, site: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
-    __slots__ = ("withdrawn_keys", "experiments", "tunnels", "revocations", "deletions", "refused")
+    __slots__ = ("withdrawn_keys", "experiments", "tunnels", "revocations", "deletions", "refused", "questions")
     class RevocationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -173,10 +173,12 @@ class Briefing(_message.Message):
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     DELETIONS_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
+    QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     withdrawn_keys: _containers.RepeatedScalarFieldContainer[str]
     experiments: _containers.RepeatedScalarFieldContainer[str]
     tunnels: _containers.RepeatedScalarFieldContainer[str]
     revocations: _containers.ScalarMap[str, int]
     deletions: int
     refused: _containers.ScalarMap[str, str]
-    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ..., revocations: _Optional[_Mapping[str, int]] = ..., deletions: _Optional[int] = ..., refused: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    questions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, withdrawn_keys: _Optional[_Iterable[str]] = ..., experiments: _Optional[_Iterable[str]] = ..., tunnels: _Optional[_Iterable[str]] = ..., revocations: _Optional[_Mapping[str, int]] = ..., deletions: _Optional[int] = ..., refused: _Optional[_Mapping[str, str]] = ..., questions: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -114,7 +114,7 @@ class Signed(_message.Message):
     def __init__(self, content: _Optional[bytes] = ..., public_key: _Optional[str] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("site", "key", "subject", "metrics", "is_empty")
+    __slots__ = ("site", "key", "subject", "metrics", "is_empty", "min_count")
     class Metric(_message.Message):
         __slots__ = ("name", "kind", "cells", "is_blank")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -131,12 +131,14 @@ class Offer(_message.Message):
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     IS_EMPTY_FIELD_NUMBER: _ClassVar[int]
+    MIN_COUNT_FIELD_NUMBER: _ClassVar[int]
     site: str
     key: bytes
     subject: bytes
     metrics: _containers.RepeatedCompositeFieldContainer[Offer.Metric]
     is_empty: bool
-    def __init__(self, site: _Optional[str] = ..., key: _Optional[bytes] = ..., subject: _Optional[bytes] = ..., metrics: _Optional[_Iterable[_Union[Offer.Metric, _Mapping]]] = ..., is_empty: bool = ...) -> None: ...
+    min_count: int
+    def __init__(self, site: _Optional[str] = ..., key: _Optional[bytes] = ..., subject: _Optional[bytes] = ..., metrics: _Optional[_Iterable[_Union[Offer.Metric, _Mapping]]] = ..., is_empty: bool = ..., min_count: _Optional[int] = ...) -> None: ...
 
 class Offers(_message.Message):
     __slots__ = ("offers",)
@@ -256,14 +258,16 @@ class Answer(_message.Message):
     def __init__(self, sizes: _Optional[_Iterable[int]] = ..., examples: _Optional[float] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., state: _Optional[str] = ..., is_lost: bool = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("text", "private", "final")
+    __slots__ = ("text", "private", "final", "error")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PRIVATE_FIELD_NUMBER: _ClassVar[int]
     FINAL_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
     text: str
     private: str
     final: bool
-    def __init__(self, text: _Optional[str] = ..., private: _Optional[str] = ..., final: bool = ...) -> None: ...
+    error: str
+    def __init__(self, text: _Optional[str] = ..., private: _Optional[str] = ..., final: bool = ..., error: _Optional[str] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("awaiting", "stalled", "progress", "approved", "ready", "answer", "failure", "died", "output", "withheld")

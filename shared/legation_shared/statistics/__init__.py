@@ -1,0 +1,1 @@
+"""Questions about the sites' tables, as all parties know them."""
