@@ -20,9 +20,11 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from legation_protos.v1.exchange_pb2 import Offer, Signed
@@ -35,6 +37,9 @@ from legation_shared.experiments.signatures import sign, verified
 CHECK_SHAPE = (1, 2)  # of the zeros
 _ZEROS = memoryview(bytes(1 << 18))
 _LABEL = b"Legation pairwise mask, version 1"
+_SEAL_LABEL = b"Legation sealed message, version 1"
+_NONCE = bytes(12)  # each key encrypts one message
+_WRAPPED_BYTES = 48
 
 
 def hash_of(parts: Iterable[Buffer]) -> bytes:
@@ -81,6 +86,12 @@ class Mask:
         for stream in self._subtracted:
             wide.subtract(vector, stream.words(vector.size).reshape(vector.shape))
         return vector
+
+    def apply_to_bits(self, words: Wide) -> Wide:
+        """In place, for words that are combined by exclusive or."""
+        for stream in (*self._added, *self._subtracted):
+            words ^= stream.words(len(words))
+        return words
 
 
 class Party:
@@ -129,14 +140,39 @@ class Party:
         self._steps.add(step)
         context = hash_of([self._transcript, step.encode(), request])
         added, subtracted = [], []
-        for peer, secret in self._secrets.items():
-            pair = " ".join(sorted([self._site, peer])).encode()
-            key = HKDF(hashes.SHA256(), length=32, salt=_LABEL, info=context + pair).derive(secret)
+        for peer in self._secrets:
+            key = self._derive(peer, _LABEL, context + " ".join(sorted([self._site, peer])).encode())
             if self._site < peer:
                 added.append(Keystream(key))
             else:
                 subtracted.append(Keystream(key))
         return Mask(added, subtracted)
+
+    def _derive(self, peer: str, label: bytes, info: bytes) -> bytes:
+        assert self._secrets is not None
+        return HKDF(hashes.SHA256(), length=32, salt=label, info=info).derive(self._secrets[peer])
+
+    def _wrapper(self, step: str, sender: str, receiver: str) -> AESGCM:
+        info = hash_of([self._transcript, step.encode(), sender.encode(), receiver.encode()])
+        return AESGCM(self._derive(sender if receiver == self._site else receiver, _SEAL_LABEL, info))
+
+    def seal(self, step: str, content: bytes) -> bytes:
+        """Encrypts for the other sites, under a new key that is wrapped for each. A step must be used once."""
+        key = AESGCM.generate_key(256)
+        sealed = AESGCM(key).encrypt(_NONCE, content, None)
+        digest = hashlib.sha256(sealed).digest()
+        wrapped = [self._wrapper(step, self._site, peer).encrypt(_NONCE, key, digest) for peer in self._secrets or ()]
+        return b"".join([*wrapped, sealed])
+
+    def unseal(self, step: str, sender: str, message: bytes) -> bytes:
+        receivers = sorted({self._site, *(self._secrets or ())} - {sender})
+        start = receivers.index(self._site) * _WRAPPED_BYTES
+        wrapped, sealed = message[start : start + _WRAPPED_BYTES], message[len(receivers) * _WRAPPED_BYTES :]
+        try:
+            key = self._wrapper(step, sender, self._site).decrypt(_NONCE, wrapped, hashlib.sha256(sealed).digest())
+            return AESGCM(key).decrypt(_NONCE, sealed, None)
+        except (InvalidTag, ValueError):
+            raise InvalidArgument(f'What the director passed on is not what site "{sender}" sealed.') from None
 
 
 def total_of(messages: Iterable[Buffer], limbs: int) -> Wide:
