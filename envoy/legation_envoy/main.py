@@ -24,6 +24,7 @@ from legation_envoy.sandbox.confinement import Confinement
 from legation_envoy.serving.collection import Collection, Collections
 from legation_envoy.serving.data_service import DataService
 from legation_envoy.serving.tunnels import Tunnels
+from legation_envoy.statistics.consultation import Consultations
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.files import exclusive
@@ -109,8 +110,10 @@ async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources
             log.warning("%s", remark)
     credentials = Credentials(home, await site_identity(home, options.name, options.invitation, options.director))
     async with AsyncExitStack() as stack:
-        dispatcher = Dispatcher(replace(resources, identity_key=credentials.identity.key))
+        resources = replace(resources, identity_key=credentials.identity.key)
+        dispatcher, consultations = Dispatcher(resources), Consultations(resources)
         stack.push_async_callback(dispatcher.stop)
+        stack.push_async_callback(consultations.stop)
 
         sockets = stack.enter_context(closing(Scratch(for_sockets=True))).path
         services = {DATA_SERVICE: DataService(collections, admission, Audit(resources.folder))}
@@ -128,6 +131,7 @@ async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources
                 log.error("Revocations hold, but could not be stored: %s", error)
             admission.found_director()
             dispatcher.follow(briefing, channel)
+            consultations.follow(briefing.questions, channel)
             tunnels.follow(briefing.tunnels)
 
         def on_loss() -> None:

@@ -89,6 +89,11 @@ class Catalogue:
         """See `LoadedDescriptor.summary`."""
         return ([], False) if self._loaders.has_taken_over else await self._loaders.call("summary")
 
+    async def analysed(self, name: str) -> dict[str, Any]:
+        """See `LoadedDescriptor.analysed`."""
+        found: dict[str, Any] = await self._loaders.call("analysed", self.fingerprints(), name)
+        return found
+
     def fingerprints(self) -> dict[str, str]:
         return {name: survey.fingerprint for name, survey in self.surveys.items()}
 

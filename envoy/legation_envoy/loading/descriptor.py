@@ -10,11 +10,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from legation_envoy.config import ShardConfig, Split
 from legation_envoy.loading.data_paths import Trace, named_paths, used_paths
 from legation_envoy.loading.splitting import divide, split_names
 from legation_envoy.loading.template import arguments_for, blame, find_template
-from legation_envoy.readers.base import Reader, names_from_files
+from legation_envoy.readers.base import Reader, ReaderDataset, names_from_files
 from legation_shared.config import guess_types
 from legation_shared.data.descriptor import ShardDescriptor, all_rows
 from legation_shared.data.reading import RowReader, View
@@ -207,6 +209,13 @@ class LoadedDescriptor:
             return None
         picks = {name: reader.picked for name, reader in self._readers.items() if reader.picked is not None}
         return arrays | {name: self._readers[name].dataset.get_batch(picked) for name, picked in picks.items()}
+
+    def analysed(self, fingerprints: dict[str, str], name: str) -> dict[str, Any]:
+        """A table's dataset as statistics see it."""
+        self.verify(fingerprints)
+        reader = self._readers[name]
+        assert isinstance(reader.dataset, ReaderDataset)
+        return reader.dataset.analysed(np.arange(reader.length) if reader.picked is None else reader.picked)
 
     def read(self, fingerprints: dict[str, str], name: str, indices: Indices, seed: int, view: View) -> list[Buffer]:
         self.verify(fingerprints)

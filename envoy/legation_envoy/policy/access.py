@@ -29,6 +29,9 @@ class AccessPolicy:
     def may_run(self, user: str) -> bool:
         return self._is_listed(user, self._access.run)
 
+    def may_analyse(self, user: str) -> bool:
+        return self._is_listed(user, self._access.analyse)
+
     def may_train_privately(self, user: str) -> bool:
         return self._is_listed(user, self._access.private)
 

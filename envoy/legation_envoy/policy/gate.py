@@ -1,4 +1,4 @@
-"""The one way out of a site for an experiment. Nothing that a worker says of its own output is believed."""
+"""The one way out of a site for an experiment or a question. Nothing that a worker says of its output is believed."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from legation_envoy.policy.withheld import Message, Withheld
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer
-from legation_shared.errors import AccessDenied, Damaged, NotFound
+from legation_shared.errors import AccessDenied, Damaged, InvalidArgument, LegationError, NotFound, Unavailable
 from legation_shared.experiments.blobs import Blob, PiecesBlob
 from legation_shared.experiments.job import FEWEST_IN_A_SUM, MAX_TEXT, Job
 from legation_shared.experiments.metrics import check_examples, check_metrics
@@ -74,6 +74,9 @@ class Gate:
         self.grant, self._most_metric_bytes = grant, allowance.metric_bytes(job)
         self.label = f'Experiment "{job.name}" of user "{job.user}"'
         self._about = {"user": job.user, "experiment": job.name, "digest": grant.subject.digest}
+
+    def learn_question(self, user: str, words: str) -> None:
+        self.label, self._about = f'A question of user "{user}"', {"user": user, "question": words}
 
     def mask_with(self, secure: SecureExit) -> None:
         self._secure = secure
@@ -209,6 +212,18 @@ class Gate:
         answer = pb.Answer(sizes=[message[0]], state=task.state)
         await self._record_sent(task, answer, masked=True)
         await self._send(pb.Reply(answer=answer), message[1])
+
+    async def pass_sums(self, parts: list[bytes]) -> None:
+        """Sends a step of the answer to a question that has been judged and recorded."""
+        await self._send(pb.Reply(answer=pb.Answer(sizes=list(map(len, parts)))), _chunked(b"".join(parts)))
+
+    async def refuse_question(self, error: Exception) -> None:
+        """The text of a refusal holds no site data. That of any other error stays here."""
+        if not isinstance(error, AccessDenied | InvalidArgument | NotFound | Unavailable):
+            log.error("%s failed: %s", self.label, error, exc_info=not isinstance(error, LegationError | OSError))
+            error = LegationError(f"{public_text(error)} The site's log has more.")
+        await self._record_end("refused", str(error))
+        await self.tell(pb.Reply(failure=pb.Failure(text=str(error), error=type(error).__name__)))
 
     async def _record_sent(self, task: pb.Task, answer: pb.Answer, **facts: Any) -> None:
         sent = {"round": task.round, "phase": task.operation, "bytes": sum(answer.sizes)}

@@ -50,35 +50,22 @@ class Grant:
 
     def check(self) -> None:
         """Raises AccessDenied for what no approval could allow."""
-        subject, fewest = self.subject, self.access.privacy.secure_sum
-        for name, key in (*((subject.user, key) for key in subject.keys), *subject.roster):
-            self.keys.check(name, key)
-        if fewest and len(subject.roster) < fewest:
-            found = f"has {len(subject.roster)}" if subject.roster else "is not masked"
-            raise AccessDenied(
-                f"Its privacy.secure_sum lets answers leave only in a masked sum over at least {fewest} sites, and "
-                f"this one {found}. Use fed.submit(..., secure=True) with that many. A call cannot be masked."
-            )
+        subject = self.subject
+        for key in subject.keys:
+            self.keys.check(subject.user, key)
+        remedy = "Use fed.submit(..., secure=True) with that many. A call cannot be masked."
+        check_masking(self.keys, self.access, dict(subject.roster), remedy)
 
     def pin_keys(self, site: str) -> None:
-        """For a job that may run. Whoever can invite can invent sites, so only pinned ones count for secure_sum.
-
-        A site that knows no other site yet takes the first roster as it comes, as it does a user's first key.
-        """
-        subject, keys = self.subject, self.keys
+        """For a job that may run. Whoever can invite can invent sites, so only pinned ones count for secure_sum."""
+        subject = self.subject
         for key in subject.keys:
-            keys.pin(subject.user, key)
-        peers = {name: key for name, key in subject.roster if name != site}
-        known = keys.known()
-        if self.access.is_owned or not known.pins.keys() - {site, *known.users, *self.access.named_users()}:
-            for name, key in peers.items():
-                keys.pin(name, key, is_user=False)
-        strangers = [name for name, key in peers.items() if not keys.is_pinned(name, key)]
+            self.keys.pin(subject.user, key)
+        strangers = pin_peers(self.keys, self.access, site, dict(subject.roster))
         if len(subject.roster) - len(strangers) < (fewest := self.access.privacy.secure_sum or 0):
-            commands = "".join(f"\n  legation envoy trust -n {site} {name} {peers[name]}" for name in strangers[:20])
             raise AccessDenied(
-                f"Its privacy.secure_sum needs {fewest} sites whose keys it has pinned, itself included. Its operator "
-                f"can compare these with what `legation whoami` prints at those sites, and run:{commands}"
+                f"Its privacy.secure_sum needs {fewest} sites whose keys it has pinned, itself included. "
+                f"{trust_commands(site, strangers)}"
             )
 
     def _decided(self) -> list[Decision]:
@@ -93,3 +80,32 @@ class Grant:
         if self.access.privacy.secure_sum or self.subject.is_private:
             return self.access.may_stream(self.subject.user)
         return self.access.may_read_errors(self.subject.user)
+
+
+def check_masking(keys: Keys, access: AccessPolicy, roster: dict[str, str], remedy: str) -> None:
+    """Refuses a roster with a key that is not that site's, or with fewer sites than secure_sum asks for."""
+    for name, key in roster.items():
+        keys.check(name, key)
+    if len(roster) < (fewest := access.privacy.secure_sum or 0):
+        found = f"has {len(roster)}" if roster else "is not masked"
+        raise AccessDenied(
+            f"Its privacy.secure_sum lets answers leave only in a masked sum over at least {fewest} sites, and "
+            f"this one {found}. {remedy}"
+        )
+
+
+def pin_peers(keys: Keys, access: AccessPolicy, site: str, roster: dict[str, str]) -> dict[str, str]:
+    """Returns the other sites of a roster whose keys are not pinned.
+
+    A site that knows no other site yet takes the first roster as it comes, as it does a user's first key.
+    """
+    peers, known = {name: key for name, key in roster.items() if name != site}, keys.known()
+    if access.is_owned or not known.pins.keys() - {site, *known.users, *access.named_users()}:
+        for name, key in peers.items():
+            keys.pin(name, key, is_user=False)
+    return {name: key for name, key in peers.items() if not keys.is_pinned(name, key)}
+
+
+def trust_commands(site: str, strangers: dict[str, str]) -> str:
+    commands = "".join(f"\n  legation envoy trust -n {site} {name} {strangers[name]}" for name in list(strangers)[:20])
+    return f"Its operator can compare these with what `legation whoami` prints at those sites, and run:{commands}"

@@ -53,6 +53,10 @@ class Records:
         """The rows as a dict of columns."""
         return self.read(indices)
 
+    def analysed(self, indices: Indices) -> dict[str, Any]:
+        """For a table, these rows as statistics see them."""
+        raise NotImplementedError
+
 
 class Reader(ShardDescriptor):
     """`path` is one dataset, "train", or a dict from dataset types to paths."""
@@ -170,6 +174,9 @@ class ReaderDataset(NormalBatches):
 
     def get_table_rows(self, indices: Indices) -> Rows:
         return self._records.table_rows(indices + self._start) if self.table_columns else self.get_batch(indices)
+
+    def analysed(self, indices: Indices) -> dict[str, Any]:
+        return self._records.analysed(indices + self._start)
 
     def split_keys(self, by: str) -> Any:
         keys = self._keys(by)

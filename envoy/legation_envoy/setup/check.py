@@ -51,6 +51,8 @@ async def _check_config(path: Path, config: ShardConfig, quick: bool) -> None:
         print(f"target_shape: {format_shape(parse_shape(report.target_shape))}")
         print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
         print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
+        if config.access.analyse:
+            print(f"may analyse:  {', '.join(config.access.analyse)}, over at least {config.privacy.min_count} rows")
         if config.privacy.epsilon is not None:
             users, budget = ", ".join(config.access.private) or "nobody without review", config.privacy
             print(f"private:      {users}, within epsilon {budget.epsilon:g} and delta {budget.delta:g} in all")

@@ -9,6 +9,7 @@ from legation_shared.errors import Conflict
 _ACCESS = """\
 workers: 0                 # loader processes, for a costly __getitem__
 access:                    # user names, or "*" for every enrolled user
+  analyse: []              # may ask for statistics over a table, within privacy.min_count
   stream: []               # may pull raw samples off this site
   run: []                  # may run code here without review
   errors: []               # may read tasks' messages and output

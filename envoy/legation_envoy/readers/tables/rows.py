@@ -9,6 +9,7 @@ import numpy as np
 
 from legation_envoy.readers.base import Records
 from legation_envoy.readers.labels import folded
+from legation_envoy.readers.tables.analysed import analysed
 from legation_envoy.readers.tables.contents import Contents
 from legation_envoy.readers.tables.conversion import Values
 from legation_envoy.readers.tables.settings import Settings
@@ -150,6 +151,9 @@ class TableRows(Records):
         if self._pairs:
             return self._pairs[0].take(indices, axis=0), self._pairs[1].take(indices)
         return self.table_rows(indices)
+
+    def analysed(self, indices: Indices) -> dict[str, Any]:
+        return analysed(self.values, indices)
 
     def table_rows(self, indices: Indices) -> Rows:
         return self._fields.read(indices + self._part.start)

@@ -1,0 +1,203 @@
+"""What correlations and regressions share: the complete rows, the rules for a model, and its design matrix.
+
+The director asks in steps: for the rows and the levels; for the columns' sums; for their cross products about the
+means, once or twice; and then, for a regression, for the likelihood's derivatives at one guess after another.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from legation_envoy.statistics.analysis import Analysis, requested
+from legation_envoy.statistics.grids import Axis, Grid
+from legation_envoy.statistics.judge import Judging
+from legation_envoy.statistics.table import Column
+from legation_shared.errors import InvalidArgument
+from legation_shared.statistics.design import MOST_STEPS, Regressor, Step, design, kept_levels, level_columns
+from legation_shared.statistics.sums import LARGEST
+
+BLOCK_ROWS = 4096  # of the design matrix, which stay in a core's cache
+
+
+class Model(Analysis):
+    """By itself, it serves correlations."""
+
+    most_steps = MOST_STEPS
+
+    def _grids(self) -> list[Grid]:
+        columns = self.judge.table.columns
+        factors = dict.fromkeys(name for term in self.question.terms for name in term.factors)
+        self._used = [*self.subjects, *(columns[name] for name in factors)]
+        self._complete_rows = self._complete(self._used)
+        self._rows = self._complete_rows.cohort.rows
+        self._level_grids = {
+            column.name: Grid(self.judge, self.cohort, self._axis(column.name))
+            for column in self._used
+            if self._is_categorical(column)
+        }
+        return [self._complete_rows, *self._level_grids.values()]
+
+    def _values(self, column: Column) -> Any:
+        return column.values if self._is_whole else column.values[self._rows]
+
+    def _prepare(self) -> Judging[None]:
+        self._is_whole = bool(self._rows.all())
+        self._length = int(self._complete_rows.own_sizes.sum())
+        self._require_complete(self._complete_rows, self._used)
+        for name, grid in self._level_grids.items():
+            self._required += [
+                grid.part(grid.down.only(level)) for level in self._possible(name) if grid.sizes[level, 0]
+            ]
+        kept = {column.name: self._possible(column.name) for column in level_columns(self.question)}
+        regressors = design(self.question, kept)
+        self._check_outcome()
+        cells = list(self._cells())
+        unusual = [self._count_unusual(column) for column in self._used if not self._is_categorical(column)]
+        totals = yield from self.judge.total(np.concatenate([unusual, *(counts for _, counts in cells)]))
+        if ((totals[: len(unusual)] > 0) & (totals[: len(unusual)] < self.fewest)).any():
+            raise self.judge.refusal("A column has one value in all but a few rows", "Leave it out.")
+        start = len(unusual)
+        for names, counts in cells:
+            if (totals[start : (start := start + len(counts))] < self.fewest).any():
+                separation = " With none at all, that is separation." if self.subjects[-1].name in names[1:] else ""
+                raise self.judge.refusal(
+                    f"A level of {' by '.join(names)} has too few rows for a model",
+                    f"Leave out the term or, with a filter, the level.{separation}",
+                )
+        needed = self.fewest * (len(regressors) + (self.question.kind == "glm"))
+        if self._complete_rows.sizes.sum() < needed:
+            raise self.judge.refusal(f"The model needs {needed:,} complete rows for its parameters", "Use fewer terms.")
+
+    def _possible(self, name: str) -> list[int]:
+        return np.flatnonzero(self._level_grids[name].possible[:-1, 0]).tolist()
+
+    def _check_outcome(self) -> None:
+        """Raises if the outcome is not of the kind that the model is for."""
+
+    def _cells(self) -> Iterator[tuple[tuple[str, ...], Any]]:
+        """The combinations of levels that a result could give the size of, each with this site's counts."""
+        columns, terms = self.judge.table.columns, [tuple(term.factors) for term in self.question.terms]
+        groups: list[tuple[str, ...]] = [(name,) for name in self._level_grids]
+        groups += [tuple(name for name in term if name in self._level_grids) for term in terms]
+        if self.question.kind == "corr":
+            groups += itertools.combinations(self._level_grids, 2)
+        elif self.question.kind == "glm" and len(self._level_grids) == len(self._used):
+            groups += [(*term, self.subjects[0].name) for term in terms]
+        for names in dict.fromkeys(filter(None, groups)):
+            shape = [Axis.of_levels(columns[name]).size for name in names]
+            codes = np.ravel_multi_index([self._values(columns[name]).astype(np.intp) for name in names], shape)
+            counts = np.bincount(codes, minlength=int(np.prod(shape))).reshape(shape)
+            yield names, counts[np.ix_(*map(self._possible, names))].ravel()
+
+    def _count_unusual(self, column: Column) -> int:
+        """Up to min_count, how many rows lack the value that nearly all have. A fit would show those rows."""
+        first = column.values[np.flatnonzero(self._rows[: 100 * self.fewest])]
+        usual = np.median(first) if len(first) > 2 * self.fewest else np.median(self._values(column))
+        if np.count_nonzero(first != usual) >= self.fewest:
+            return self.fewest
+        return int(np.count_nonzero(self._values(column) != usual))
+
+    def sums(self, step: int, request: Any) -> Any:
+        if step == 0:
+            dropped = np.count_nonzero(self.cohort.rows) - self._length
+            grids = [self._level_grids[column.name] for column in level_columns(self.question)]
+            return np.concatenate([[self._length, dropped], *(grid.possible[:-1, 0] for grid in grids)])
+        if step == 1:
+            return self._build(request)
+        kind, request = (request[0], request[1:]) if len(request) else (None, request)
+        width = len(self._matrix)
+        if kind == Step.CENTRE:
+            self._matrix -= requested(request, width)[:, None]
+        elif kind == Step.TURN:
+            turn = requested(request, width * width).reshape(width, width)
+            for block in self._blocks():
+                self._matrix[:, block] = turn.T @ self._matrix[:, block]
+        else:
+            return self._derivatives(request)
+        return np.concatenate([self._matrix.sum(axis=1), (self._matrix @ self._matrix.T).ravel()])
+
+    def _build(self, flags: Any) -> Any:
+        """Makes the design matrix, with a row for each regressor. Returns their sums, and that of the outcome."""
+        kept = kept_levels(self.question, requested(flags, sum(len(c.levels) for c in level_columns(self.question))))
+        if any(set(self._possible(name)) - set(levels) for name, levels in kept.items()):
+            raise InvalidArgument("The director's request for sums leaves out a level.")
+        regressors = design(self.question, kept)
+        self._matrix = np.empty((len(regressors), self._length))
+        for row, regressor in zip(self._matrix, regressors, strict=True):
+            self._fill(row, regressor)
+        return np.append(self._matrix.sum(axis=1), self._outcome_sum())
+
+    def _fill(self, row: Any, regressor: Regressor) -> None:
+        for at, factor in enumerate(regressor):
+            values = self._ordered(self._values(self.judge.table.columns[factor.column]))
+            values = values if factor.level is None else values == factor.level
+            row[:] = row * values if at else values
+
+    def _blocks(self) -> Iterator[slice]:
+        return (slice(start, start + BLOCK_ROWS) for start in range(0, self._length, BLOCK_ROWS))
+
+    def _ordered(self, values: Any) -> Any:
+        """In the order of the design matrix."""
+        return values
+
+    def _outcome_sum(self) -> float:
+        return 0
+
+    def _derivatives(self, request: Any) -> Any:
+        """Whether anything overflowed, the log likelihood, its gradient, and the information matrix."""
+        raise InvalidArgument("The director's request for sums is malformed.")
+
+
+def derivatives(likelihood: float, gradient: Any, information: Any) -> Any:
+    sums = np.concatenate([[0, likelihood], gradient, information.ravel()])
+    return sums if (abs(sums) < LARGEST).all() else np.eye(1, len(sums))[0]
+
+
+class Regression(Model):
+    """A generalised linear model with its canonical link."""
+
+    def _check_outcome(self) -> None:
+        outcome, family = self.subjects[0], self.question.family
+        if family == "binomial" and not self._is_categorical(outcome):
+            raise InvalidArgument(f'"{outcome.name}" holds other numbers than 0 and 1, so it is not binomial.')
+        # The whole column is looked at, so that the error tells nothing of the cohort.
+        if family == "poisson" and outcome.ranked[0] < 0:
+            raise InvalidArgument(f'"{outcome.name}" holds negative numbers, so it is no count.')
+        self._outcome = self._values(outcome)
+
+    def _outcome_sum(self) -> float:
+        return float(self._outcome.sum())
+
+    def _derivatives(self, request: Any) -> Any:
+        """The request has a number to take from a gaussian outcome, the intercept, and the other coefficients."""
+        width = len(self._matrix) + 1
+        shift, intercept, *slopes = requested(request, width + 1)
+        likelihood, gradient, information = 0.0, np.zeros(width), np.zeros((width, width))
+        weighted = np.empty((width, BLOCK_ROWS))
+        with np.errstate(all="ignore"):
+            for block in self._blocks():
+                matrix, outcome = self._matrix[:, block], self._outcome[block]
+                terms, residuals, roots = self._link(np.array(slopes) @ matrix + intercept, outcome, shift)
+                likelihood += terms.sum()
+                gradient[0] += residuals.sum()
+                gradient[1:] += matrix @ residuals
+                own = weighted[:, : len(outcome)]
+                own[0] = roots
+                np.multiply(matrix, roots, out=own[1:])
+                information += own @ own.T
+        return derivatives(likelihood, gradient, information)
+
+    def _link(self, predictor: Any, outcome: Any, shift: float) -> tuple[Any, Any, Any]:
+        """Each row's log likelihood but for constants, its residual, and the root of its weight."""
+        if self.question.family == "gaussian":
+            residuals = outcome - shift - predictor
+            return -0.5 * residuals**2, residuals, 1
+        if self.question.family == "poisson":
+            mean = np.exp(predictor)
+            return outcome * predictor - mean, outcome - mean, np.sqrt(mean)
+        sign = 2 * outcome - 1
+        against = np.exp(np.minimum(-sign * predictor, 700))  # the odds against the outcome that was seen
+        seen = 1 / (1 + against)
+        return -np.log1p(against), sign * against * seen, np.sqrt(against) * seen
