@@ -20,7 +20,7 @@ from legation_shared.files import exclusive, read_record, write_record
 from legation_shared.identity.home import Home
 from legation_shared.identity.principal import Principal
 from legation_shared.wire.address import DEFAULT_DIRECTOR_PORT, dialable, split_address
-from legation_shared.wire.director_client import DIRECTOR_SERVICE, EXPERIMENT_SERVICE, RELAY_SERVICE
+from legation_shared.wire.director_client import DIRECTOR_SERVICE, EXPERIMENT_SERVICE, RELAY_SERVICE, STATISTICS_SERVICE
 from legation_shared.wire.server import serving
 
 log = logging.getLogger("legation")
@@ -54,6 +54,7 @@ async def run_director(
             DIRECTOR_SERVICE: service,
             EXPERIMENT_SERVICE: ExperimentService(service.experiments),
             RELAY_SERVICE: service.relay,
+            STATISTICS_SERVICE: service.statistics,
         }
         server = serving(lambda: authority.own, [str(listen)], services, authority.admit, _WINDOW_BYTES)
         async with server as [bound]:
