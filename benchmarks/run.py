@@ -15,6 +15,7 @@ SUITES = {
     "sandbox": "The sandbox",
     "secure": "Secure sums",
     "private": "Private training",
+    "fits": "Statistics",
     "order": "Local streams",
     "readers": "Readers",
     "served": "Readers through an envoy",

@@ -27,6 +27,7 @@ from legation_shared.streams.sites import SitesSource
 
 if TYPE_CHECKING:
     from legation.experiments.calls import Calls
+    from legation.statistics.table import Table
 
 NamedPaths = Mapping[str, str | os.PathLike[str]]
 
@@ -103,6 +104,13 @@ class Federation:
 
         with ThreadPoolExecutor(16, "legation-describe") as pool:
             return Dataset._over(SitesSource(list(pool.map(open_at, shards.select(sites)))))
+
+    def table(self, dataset_type: str = "train", sites: Iterable[str] | str | None = None) -> "Table":
+        """The tables of that name at the sites registered now, or at `sites`, for statistics that need no review."""
+        with needing("tables"):
+            from legation.statistics.asking import open_table
+        shards = self._registered()
+        return open_table(self._connection, shards, self._collection, str(dataset_type), shards.select(sites))
 
     def dummy_shard(self, size: int = 100) -> DummyShardDescriptor:
         """Random data in which each dataset has the structure, dtypes and shapes of the federation's real one."""
