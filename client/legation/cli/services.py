@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from legation.cli.common import FILE
+from legation_shared.processes import die_with, import_numpy_without_threads
 
 
 def _no_plaintext(_: click.Context, __: click.Parameter, given: bool) -> None:
@@ -20,8 +21,6 @@ def _no_plaintext(_: click.Context, __: click.Parameter, given: bool) -> None:
 
 def _follow_parent(_: click.Context, __: click.Parameter, parent: int | None) -> None:
     if parent:
-        from legation_shared.processes import die_with
-
         die_with(parent)
 
 
@@ -71,6 +70,7 @@ def start_director(
     config: Path | None, listen: str | None, advertise: str | None, invite: list[str], **rest: Any
 ) -> None:
     """Run a director until Ctrl-C or SIGTERM. Its first start creates the CA and the user admin."""
+    import_numpy_without_threads()
     from legation_director.main import run_director
     from legation_director.settings import load_settings
     from legation_shared.identity.home import Home
@@ -104,6 +104,7 @@ def envoy() -> None:
 @_service_options
 def start_envoy(name: str, configs: list[Path], invite: Path | None, **rest: Any) -> None:
     """Run an envoy until Ctrl-C or SIGTERM."""
+    import_numpy_without_threads()
     from legation_envoy.main import EnvoyOptions, run_envoy
     from legation_shared.identity.home import Home
     from legation_shared.service import run_service

@@ -105,7 +105,9 @@ class Peak(NamedTuple):
     likelihood: float
 
 
-def _climb(sites: Sites, guess: Any, metric: Any, shift: list[float], flat: Callable[[Any, bool], str]) -> Asking[Peak]:
+def _climb(
+    sites: Sites, rows: float, guess: Any, metric: Any, shift: list[float], flat: Callable[[Any, bool], str]
+) -> Asking[Peak]:
     """Maximises a concave likelihood, halving a step that overshoots.
 
     `metric` gives the mean square that a change of the coefficients makes in the linear predictor. `flat` gives the
@@ -126,10 +128,13 @@ def _climb(sites: Sites, guess: Any, metric: Any, shift: list[float], flat: Call
             raise InvalidArgument(flat(directions[:, 0], scale is None))
         if scale is None and sites.question.family == "gaussian":
             unit = np.sqrt(-2 * likelihood / values[-1])  # the outcome's spread
-        scale, covariances = scale or values[-1], (directions / values) @ directions.T
+        covariances = (directions / values) @ directions.T
         step = covariances @ gradient
         if step @ metric @ step <= (_CONVERGED * unit) ** 2:
             return Peak(guess + step, covariances, likelihood)
+        if scale is None and sites.question.family == "binomial":
+            step /= max(1 - gradient @ step / rows, 0.5)  # to the linear discriminant, which is nearer
+        scale = scale or values[-1]
     raise InvalidArgument(f"The fit did not converge in {_MOST_GUESSES} steps. Look for outliers, or use fewer terms.")
 
 
@@ -152,7 +157,7 @@ def glm(sites: Sites) -> Asking[Findings]:
     metric[1:, 1:], back[1:, 1:], back[0, 1:] = basis.covariances, basis.turn, -basis.means @ basis.turn
     shift = mean if family == "gaussian" else 0
     peak = yield from _climb(
-        sites, guess, metric, [shift], lambda direction, _: _separation(basis.involved(direction[1:]))
+        sites, basis.rows, guess, metric, [shift], lambda direction, _: _separation(basis.involved(direction[1:]))
     )
     coefficients, covariances = back @ peak.coefficients, back @ peak.covariances @ back.T
     coefficients[0] += shift
@@ -176,6 +181,6 @@ def cox(sites: Sites) -> Asking[Findings]:
             else _separation(names)
         )
 
-    peak = yield from _climb(sites, np.zeros(len(basis.names)), basis.covariances, [], flat)
+    peak = yield from _climb(sites, basis.rows, np.zeros(len(basis.names)), basis.covariances, [], flat)
     found = {"params": basis.turn @ peak.coefficients, "covariances": basis.turn @ peak.covariances @ basis.turn.T}
     return basis.facts() | found | {"events": np.array(basis.outcome_sum)}

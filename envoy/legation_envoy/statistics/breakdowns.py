@@ -51,7 +51,8 @@ class Breakdown:
             return self._is_blocked(1 - side, None, chosen)
 
         unsafe = (sizes < self._fewest) | (False if also_hidden is None else also_hidden)
-        unsafe |= [is_blocked(axis.only(at)) for at in range(axis.size)]
+        if self._blocked:
+            unsafe |= [is_blocked(axis.only(at)) for at in range(axis.size)]
         hidden = hide_in_line(sizes, possible, unsafe, self._fewest, is_blocked)
         shown = np.flatnonzero(possible & ~hidden).tolist()
         for chosen in [*map(axis.only, shown), *([hidden] if hidden.any() and len(shown) else [])]:

@@ -34,10 +34,11 @@ class Axis(NamedTuple):
         return np.searchsorted([*self.cuts, np.inf], self.column.values[rows], "right")
 
     def meaning(self, meanings: Meanings, chosen: Any) -> Meaning:
-        return meanings.of(self.column, self.cuts, chosen[:-1], chosen[-1]) if self.column else bool(chosen[0])
+        *inside, gaps = chosen.tolist()
+        return meanings.of(self.column, self.cuts, inside, gaps) if self.column and not chosen.all() else bool(gaps)
 
     def label(self, chosen: Any) -> str:
-        return "" if chosen.all() or not self.column else f" {self.column.name} {self.cuts} {chosen.astype(int)}"
+        return "" if chosen.all() or not self.column else f" {self.column.name} {self.cuts} {chosen.tobytes().hex()}"
 
     def only(self, *categories: int) -> Any:
         chosen = np.zeros(self.size, bool)
@@ -69,10 +70,12 @@ class Grid:
             cohort = judge.picker.narrowed(cohort, column.name, "present") if column.has_gaps else cohort
         self.cohort = cohort
         shape = down.size, across.size
-        self.cells = down.categories(cohort.rows) * across.size + across.categories(cohort.rows)
+        self.cells = across.categories(cohort.rows)
         """Of each of the cohort's rows."""
+        if down.column:
+            self.cells += down.categories(cohort.rows) * across.size
         self.own_sizes = np.bincount(self.cells, minlength=down.size * across.size).reshape(shape)
-        buckets = judge.table.buckets.compress(cohort.rows, axis=1)
+        buckets = judge.table.buckets if cohort.rows.all() else judge.table.buckets.compress(cohort.rows, axis=1)
         self._own_sketches = sketches_of(buckets, self.cells, self.own_sizes.size).reshape(*shape, WORDS)
         self.sizes, self._sketches, self.possible = self.own_sizes, self._own_sketches, self._possible_here()
 

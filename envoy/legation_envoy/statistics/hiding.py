@@ -19,6 +19,8 @@ def cells_to_hide(
     empty, and so hides nothing.
     """
     in_whole_lines = whole[0][:, None] | whole[1]
+    if not ((unsafe | in_whole_lines) & possible).any():
+        return np.zeros(sizes.shape, bool)
     unsafe = unsafe & possible & ~in_whole_lines
     sides = [unsafe.any(axis=1), unsafe.any(axis=0)]
     while True:

@@ -12,7 +12,7 @@ import bisect
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class Meanings:
     def __init__(self, fewest: int, may_try: Callable[[str, float], bool]) -> None:
         """`may_try` says whether a threshold may still be tried against one end of a column."""
         self._fewest, self._may_try, self._steps = fewest, may_try, 0
+        self._place = cache(self._find_place)
 
     def of(self, column: Column, cuts: Sequence[float], inside: Sequence[bool], gaps: bool) -> Meaning:
         """`inside` has a flag for the values below the first cut, and for those from each cut on."""
@@ -53,7 +54,7 @@ class Meanings:
         starts = sorted(flags)
         return _node(column.name, starts, [flags[start] for start in starts])
 
-    def _place(self, column: Column, cut: float, end: Place) -> Place:
+    def _find_place(self, column: Column, cut: float, end: Place) -> Place:
         rank, size = int(column.ranked.searchsorted(cut)), len(column.ranked)
         if min(rank, size - rank) < self._fewest and not self._is_harmless(column, cut, is_low=2 * rank < size):
             return rank, 1, cut

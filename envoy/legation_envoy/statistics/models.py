@@ -18,7 +18,7 @@ from legation_shared.errors import InvalidArgument
 from legation_shared.statistics.design import MOST_STEPS, Regressor, Step, design, kept_levels, level_columns
 from legation_shared.statistics.sums import LARGEST
 
-BLOCK_ROWS = 4096  # of the design matrix, which stay in a core's cache
+BLOCK_ROWS = 2048  # of the design matrix, which stay in a core's cache
 
 
 class Model(Analysis):
@@ -114,9 +114,13 @@ class Model(Analysis):
             turn = requested(request, width * width).reshape(width, width)
             for block in self._blocks():
                 self._matrix[:, block] = turn.T @ self._matrix[:, block]
-        else:
+        elif step > 2:
             return self._derivatives(request)
-        return np.concatenate([self._matrix.sum(axis=1), (self._matrix @ self._matrix.T).ravel()])
+        else:
+            raise InvalidArgument("The director's request for sums is malformed.")
+        sums = self._matrix @ np.ones(self._length)
+        self._products = np.block([[self._length, sums], [sums[:, None], self._matrix @ self._matrix.T]])
+        return self._products[1:].T.ravel()
 
     def _build(self, flags: Any) -> Any:
         """Makes the design matrix, with a row for each regressor. Returns their sums, and that of the outcome."""
@@ -173,20 +177,24 @@ class Regression(Model):
     def _derivatives(self, request: Any) -> Any:
         """The request has a number to take from a gaussian outcome, the intercept, and the other coefficients."""
         width = len(self._matrix) + 1
-        shift, intercept, *slopes = requested(request, width + 1)
+        (shift, intercept), slopes = requested(request, width + 1)[:2], request[2:]
+        has_one_weight = self.question.family == "gaussian" or not slopes.any()
         likelihood, gradient, information = 0.0, np.zeros(width), np.zeros((width, width))
         weighted = np.empty((width, BLOCK_ROWS))
         with np.errstate(all="ignore"):
             for block in self._blocks():
                 matrix, outcome = self._matrix[:, block], self._outcome[block]
-                terms, residuals, roots = self._link(np.array(slopes) @ matrix + intercept, outcome, shift)
+                terms, residuals, roots = self._link(slopes @ matrix + intercept, outcome, shift)
                 likelihood += terms.sum()
                 gradient[0] += residuals.sum()
                 gradient[1:] += matrix @ residuals
-                own = weighted[:, : len(outcome)]
-                own[0] = roots
-                np.multiply(matrix, roots, out=own[1:])
-                information += own @ own.T
+                if not has_one_weight:
+                    own = weighted[:, : len(outcome)]
+                    own[0] = roots
+                    np.multiply(matrix, roots, out=own[1:])
+                    information += own @ own.T
+            if has_one_weight:
+                information = self._products * np.max(roots) ** 2
         return derivatives(likelihood, gradient, information)
 
     def _link(self, predictor: Any, outcome: Any, shift: float) -> tuple[Any, Any, Any]:

@@ -25,8 +25,8 @@ def buckets_of(keys: Any, salt: int) -> Any:
 
 def sketches_of(buckets: Any, cells: Any, count: int) -> Any:
     """One for each of `count` cells, given each row's buckets and cell."""
-    places = cells * BUCKETS
-    halves = [np.bincount(places + half, minlength=count * BUCKETS).astype(np.uint8) & 1 for half in buckets]
+    places = buckets + cells * BUCKETS if count > 1 else buckets
+    halves = [np.bincount(half, minlength=count * BUCKETS).astype(np.uint8) & 1 for half in places]
     return np.packbits(np.hstack([half.reshape(count, BUCKETS) for half in halves]), axis=1).view(np.uint64)
 
 

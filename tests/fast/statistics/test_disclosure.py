@@ -163,7 +163,7 @@ def test_a_model_does_not_fit_her(study):
     for formula in ("time ~ stage", "time ~ dose", "dose ~ age"):
         assert attempt(lambda formula=formula: t.glm(formula)) is None
     with pytest.raises(legation.AccessDenied, match="needs 40 complete rows"):
-        t.where("age > 83").glm("event ~ age*time*visits")
+        t.where("age > 82").glm("time ~ age*visits*sex")
     for name in ("id", "age + id"):
         with pytest.raises(legation.AccessDenied, match="id or free text"):
             t.glm(f"time ~ {name}")
