@@ -15,7 +15,9 @@ from legation_envoy.statistics.meanings import Meaning, Meanings, key_of
 from legation_envoy.statistics.table import Table
 from legation_protos.v1.statistics_pb2 import Question
 from legation_shared.errors import AccessDenied
+from legation_shared.experiments.secure import wide
 from legation_shared.statistics.questions import columns_of, filter_in_words
+from legation_shared.statistics.sums import from_wide, to_wide
 
 T = TypeVar("T")
 _MOST_ROUNDS = 30
@@ -67,6 +69,11 @@ class Judge:
         """Of an array of whole numbers."""
         own = np.asarray(counts, np.int64)
         return (yield Addend(own.ravel())).counts.reshape(own.shape)
+
+    def float_total(self, values: Any) -> Judging[Any]:
+        """Of an array of floats. They travel as the digits of wide numbers."""
+        digits = yield from self.total(wide.to_digits(to_wide(values.ravel())))
+        return from_wide(wide.from_digits(digits)).reshape(values.shape)
 
     def settle(self, required: Sequence[RowSet], plan: Callable[[Blocked], list[RowSet]]) -> Judging[None]:
         """Refuses unless the `required` sets may be answered about, and records all that will be.

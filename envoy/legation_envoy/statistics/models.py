@@ -6,13 +6,15 @@ means, once or twice; and then, for a regression, for the likelihood's derivativ
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from legation_envoy.statistics.analysis import Analysis, requested
-from legation_envoy.statistics.grids import Axis, Grid
+from legation_envoy.statistics.grids import NO_AXIS, Axis, Grid
 from legation_envoy.statistics.judge import Judging
+from legation_envoy.statistics.leverage import rests_on_few_rows
 from legation_envoy.statistics.table import Column
 from legation_shared.errors import InvalidArgument
 from legation_shared.statistics.design import MOST_STEPS, Regressor, Step, design, kept_levels, level_columns
@@ -37,7 +39,27 @@ class Model(Analysis):
             for column in self._used
             if self._is_categorical(column)
         }
-        return [self._complete_rows, *self._level_grids.values()]
+        self._cell_grids = list(self._grids_of_cells())
+        return [self._complete_rows, *self._level_grids.values(), *self._cell_grids]
+
+    def _grids_of_cells(self) -> Iterator[Grid]:
+        """The complete rows, by the levels in each term."""
+        terms = (tuple(name for name in term.factors if name in self._level_grids) for term in self.question.terms)
+        for names in dict.fromkeys(filter(None, terms)):
+            axes, cohorts = [*map(self._axis, names), NO_AXIS], [self.cohort]
+            for name, axis in zip(names[2:], axes[2:-1], strict=True):
+                narrowed = self.judge.picker.narrowed
+                cohorts = [narrowed(cohort, name, "in", level) for cohort in cohorts for level in range(axis.size - 1)]
+            yield from (Grid(self.judge, cohort, axes[0], axes[1], self._used) for cohort in cohorts)
+
+    def _require_cells(self) -> None:
+        """A model gives each cell's size and sums. One that is adjusted for numbers only has them recorded."""
+        is_adjusted = any(name not in self._level_grids for term in self.question.terms for name in term.factors)
+        measures = ["", *(column.name for column in self._used if column.name not in self._level_grids)]
+        for grid in self._cell_grids:
+            for row, column in zip(*np.nonzero(grid.sizes), strict=True):
+                cell = grid.part(grid.down.only(row), grid.across.only(column))
+                self._required += [cell._replace(measure=name, is_implied=is_adjusted) for name in measures]
 
     def _values(self, column: Column) -> Any:
         return column.values if self._is_whole else column.values[self._rows]
@@ -46,6 +68,7 @@ class Model(Analysis):
         self._is_whole = bool(self._rows.all())
         self._length = int(self._complete_rows.own_sizes.sum())
         self._require_complete(self._complete_rows, self._used)
+        self._require_cells()
         for name, grid in self._level_grids.items():
             self._required += [
                 grid.part(grid.down.only(level)) for level in self._possible(name) if grid.sizes[level, 0]
@@ -69,6 +92,11 @@ class Model(Analysis):
         needed = self.fewest * (len(regressors) + (self.question.kind == "glm"))
         if self._complete_rows.sizes.sum() < needed:
             raise self.judge.refusal(f"The model needs {needed:,} complete rows for its parameters", "Use fewer terms.")
+        if (yield from rests_on_few_rows(self.judge, partial(self._design_matrix, regressors), self._length)):
+            raise self.judge.refusal(
+                "Some of the model's terms tell only a few rows from the rest",
+                "Leave out an interaction, or one of two columns that nearly always agree.",
+            )
 
     def _possible(self, name: str) -> list[int]:
         return np.flatnonzero(self._level_grids[name].possible[:-1, 0]).tolist()
@@ -123,28 +151,30 @@ class Model(Analysis):
         return self._products[1:].T.ravel()
 
     def _build(self, flags: Any) -> Any:
-        """Makes the design matrix, with a row for each regressor. Returns their sums, and that of the outcome."""
+        """Makes the design matrix. Returns the regressors' sums, and that of the outcome."""
         kept = kept_levels(self.question, requested(flags, sum(len(c.levels) for c in level_columns(self.question))))
         if any(set(self._possible(name)) - set(levels) for name, levels in kept.items()):
             raise InvalidArgument("The director's request for sums leaves out a level.")
-        regressors = design(self.question, kept)
-        self._matrix = np.empty((len(regressors), self._length))
-        for row, regressor in zip(self._matrix, regressors, strict=True):
-            self._fill(row, regressor)
+        self._matrix = self._design_matrix(design(self.question, kept), self._order())
         return np.append(self._matrix.sum(axis=1), self._outcome_sum())
 
-    def _fill(self, row: Any, regressor: Regressor) -> None:
-        for at, factor in enumerate(regressor):
-            values = self._ordered(self._values(self.judge.table.columns[factor.column]))
-            values = values if factor.level is None else values == factor.level
-            row[:] = row * values if at else values
+    def _design_matrix(self, regressors: list[Regressor], chosen: Any) -> Any:
+        """Has a row for each regressor. `chosen` indexes the complete rows."""
+        length = len(range(self._length)[chosen]) if isinstance(chosen, slice) else len(chosen)
+        matrix = np.empty((len(regressors), length))
+        for row, regressor in zip(matrix, regressors, strict=True):
+            for at, factor in enumerate(regressor):
+                values = self._values(self.judge.table.columns[factor.column])[chosen]
+                values = values if factor.level is None else values == factor.level
+                row[:] = row * values if at else values
+        return matrix
 
     def _blocks(self) -> Iterator[slice]:
         return (slice(start, start + BLOCK_ROWS) for start in range(0, self._length, BLOCK_ROWS))
 
-    def _ordered(self, values: Any) -> Any:
-        """In the order of the design matrix."""
-        return values
+    def _order(self) -> Any:
+        """Of the complete rows in the design matrix, as an index."""
+        return slice(None)
 
     def _outcome_sum(self) -> float:
         return 0

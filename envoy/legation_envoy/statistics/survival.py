@@ -55,8 +55,8 @@ class Cox(Model):
         before = np.arange(len(sets.event_rows)) - (np.cumsum(tied) - tied)[sets.event_times]
         self._gone = before / tied[sets.event_times]  # the share of its ties that each event is taken to follow
 
-    def _ordered(self, values: Any) -> Any:
-        return values[self._sets.order]
+    def _order(self) -> Any:
+        return self._sets.order
 
     def _outcome_sum(self) -> float:
         return len(self._sets.event_rows)
@@ -99,7 +99,8 @@ class KaplanMeier(Analysis):
         self._censored, self._events = (
             Grid(judge, judge.picker.narrowed(cohort, event.name, "in", value), by, self._times) for value in (0, 1)
         )
-        return [self._complete_rows, self._groups_grid, self._censored, self._events]
+        self._all = Grid(judge, cohort, by, self._times)
+        return [self._complete_rows, self._groups_grid, self._censored, self._events, self._all]
 
     def _prepare(self) -> Judging[None]:
         self._require_complete(self._complete_rows, self.subjects)
@@ -118,13 +119,19 @@ class KaplanMeier(Analysis):
         self._kept, start = np.zeros(len(self.question.numbers), bool), 0
         for at in range(len(self._kept)):
             if all(self._has_enough(group, start, at + 1) for group in groups):
-                until = self._times.only(*range(at + 1))
-                parts = [grid.part(group, until) for grid in (self._events, self._censored) for group in groups]
+                parts = [part for group in groups for part in self._told(group, start, at + 1)]
                 if not any((part.label, "") in blocked for part in parts):
                     sets += [part for part in parts if part.size]
                     self._kept[at], start = True, at + 1
         self._has_test = all(self._events.sizes[group].sum() >= self.fewest for group in groups) and not hidden.any()
         return sets
+
+    def _told(self, group: Any, start: int, stop: int) -> list[RowSet]:
+        """The sets whose sizes an interval gives: its events and censored, those so far, and who is left."""
+        times = self._times
+        spans = times.only(*range(start, stop)), times.only(*range(stop))
+        left = self._all.part(group, times.only(*range(stop, times.size - 1)))
+        return [left, *(grid.part(group, span) for grid in (self._events, self._censored) for span in spans)]
 
     def _has_enough(self, group: Any, start: int, stop: int) -> bool:
         events, censored = self._events.sizes[group].sum(axis=0), self._censored.sizes[group].sum(axis=0)
@@ -155,14 +162,29 @@ def _life_table(times: Any, events: Any, ends: Any) -> Any:
     """For each interval: the rows at its start, its events, and how much of it the censored missed, in rows."""
     intervals, count = ends.searchsorted(times), len(ends)
     entering = len(times) - np.r_[0, np.cumsum(np.bincount(intervals, minlength=count + 1))][:count]
-    is_censored = (events == 0) & (intervals < count)
-    own, starts = intervals[is_censored], np.r_[0, ends][:count]
-    lengths = (ends - starts)[own]
-    unseen = np.minimum((ends[own] - times[is_censored]) / np.where(lengths > 0, lengths, np.inf), 1)
-    # Rounded, so that it does not give the sum of their times.
-    return np.stack(
-        [entering, np.bincount(intervals, events, count + 1)[:count], np.rint(np.bincount(own, unseen, count))]
-    )
+    deaths = np.bincount(intervals, events, count + 1)[:count]
+    # With events, it is what makes the interval's step that of this site's own curve.
+    dying = 1 - _survival_within(times, events, ends)
+    with np.errstate(all="ignore"):
+        unseen = np.where(deaths > 0, entering - deaths / dying, _time_missed(times[events == 0], ends))
+    return np.stack([entering, deaths, np.rint(unseen)])  # rounded, so that it does not give their times
+
+
+def _survival_within(times: Any, events: Any, ends: Any) -> Any:
+    """The product-limit estimate of getting through each interval."""
+    event_times, tied = np.unique(times[events == 1], return_counts=True)
+    at_risk = len(times) - np.sort(times).searchsorted(event_times)
+    survival = np.ones(len(ends) + 1)
+    np.multiply.at(survival, ends.searchsorted(event_times), 1 - tied / at_risk)
+    return survival[:-1]
+
+
+def _time_missed(censored: Any, ends: Any) -> Any:
+    """For each interval, the sum of the shares of it that come after these times."""
+    censored = censored[censored <= ends[-1]] if len(ends) else censored[:0]
+    intervals, lengths = ends.searchsorted(censored), np.diff(ends, prepend=0)
+    shares = (ends[intervals] - censored) / np.where(lengths > 0, lengths, np.inf)[intervals]
+    return np.bincount(intervals, np.minimum(shares, 1), len(ends))
 
 
 def _log_rank(sets: RiskSets, groups: Any, count: int) -> Any:

@@ -63,3 +63,18 @@ def from_ints(numbers: Sequence[int], limbs: int) -> Wide:
 def to_ints(vector: Wide) -> list[int]:
     data, size = vector.T.tobytes(), 8 * len(vector)
     return [int.from_bytes(data[at : at + size], "little", signed=True) for at in range(0, len(data), size)]
+
+
+def to_digits(vector: Wide) -> NDArray[np.int64]:
+    """The low and the high half of each limb. Digits can be added up without a carry."""
+    return np.stack([vector & np.uint64(0xFFFFFFFF), vector >> np.uint64(32)]).astype(np.int64)
+
+
+def from_digits(digits: NDArray[np.int64]) -> Wide:
+    """Takes a sum of what `to_digits` gives."""
+    vector, high = digits.astype(np.uint64)
+    carried = np.zeros_like(vector)
+    carried[1:] = high[:-1] >> np.uint64(32)
+    add(vector, high << np.uint64(32))
+    add(vector, carried)
+    return np.asarray(vector)
