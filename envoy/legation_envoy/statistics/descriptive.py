@@ -67,6 +67,8 @@ class _Number:
         """A column of 0 and 1 is `counted` too, since its mean gives those counts."""
         self._column, self._fewest, self._counted = column, analysis.fewest, counted
         self.grid = Grid(analysis.judge, analysis.cohort, NO_AXIS, by, needed=[column])
+        lacking = analysis.judge.picker.narrowed(analysis.cohort, column.name, "missing")
+        self.gaps = Grid(analysis.judge, lacking, NO_AXIS, by)
 
     def plan(self, blocked: Blocked, groups: Breakdown) -> list[RowSet]:
         sets, unsafe, name = [], groups.hidden_margins[1], self._column.name
@@ -79,15 +81,24 @@ class _Number:
         sums = Breakdown(self.grid, self._fewest, name)
         sets += sums.plan(blocked, unsafe | is_all_hidden)
         self._hidden = np.append(sums.hidden_margins[1] | unsafe | is_all_hidden, is_all_hidden)
-        self._plan_gaps(groups)
+        sets += self._plan_gaps(blocked, groups.hidden_margins[1])
         return sets if is_all_hidden else [*sets, self.grid.part(measure=name)]
 
-    def _plan_gaps(self, groups: Breakdown) -> None:
-        gaps = groups.grid.sizes[0] - self.grid.sizes[0]
-        unsafe = (gaps < self._fewest) | groups.hidden_margins[1]
-        hidden = hide_in_line(gaps, gaps > 0, unsafe, self._fewest, lambda _: False) | groups.hidden_margins[1]
-        self._hidden_gaps = np.append(hidden, 0 < gaps.sum() < self._fewest)
-        self._own_gaps = _with_total(groups.grid.own_sizes[0] - self.grid.own_sizes[0])
+    def _plan_gaps(self, blocked: Blocked, hidden_groups: Any) -> list[RowSet]:
+        """Decides which counts of missing values to hide, and returns the sets that the others count."""
+        grid, sizes = self.gaps, self.gaps.sizes[0]
+        groups = list(map(grid.across.only, range(len(sizes))))
+
+        def is_blocked(chosen: Any) -> bool:
+            return (grid.label(grid.down.every(), chosen), "") in blocked
+
+        is_total_hidden = 0 < sizes.sum() < self._fewest or is_blocked(grid.across.every())
+        unsafe = (sizes < self._fewest) | hidden_groups | list(map(is_blocked, groups)) | is_total_hidden
+        hidden = hide_in_line(sizes, sizes > 0, unsafe, self._fewest, is_blocked) | hidden_groups
+        self._hidden_gaps = np.append(hidden, is_total_hidden)
+        self._own_gaps = _with_total(grid.own_sizes[0])
+        shown = zip([*groups, grid.across.every()], _with_total(sizes) * ~self._hidden_gaps, strict=True)
+        return [grid.part(across=chosen) for chosen, size in shown if size]
 
     def first_sums(self) -> Any:
         """Rows, their sum, whether that is hidden; gaps, and whether those are."""
@@ -122,7 +133,8 @@ class Description(Analysis):
             _Number(self, column, by, counted.get(column.name)) for column in self.subjects if not column.levels
         ]
         self._level_grids = [counted[column.name] for column in self.subjects if column.levels]
-        return [self._groups_grid, *counted.values(), *(number.grid for number in self._numbers)]
+        grids = [grid for number in self._numbers for grid in (number.grid, number.gaps)]
+        return [self._groups_grid, *counted.values(), *grids]
 
     def _prepare(self) -> Judging[None]:
         self._groups = Breakdown(self._groups_grid, self.fewest)

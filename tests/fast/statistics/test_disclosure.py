@@ -162,11 +162,55 @@ def test_a_model_does_not_fit_her(study):
     t = study.table()
     for formula in ("time ~ stage", "time ~ dose", "dose ~ age"):
         assert attempt(lambda formula=formula: t.glm(formula)) is None
-    with pytest.raises(legation.AccessDenied, match="needs 40 complete rows"):
-        t.where("age > 82").glm("time ~ age*visits*sex")
+    with pytest.raises(legation.AccessDenied, match="needs 80 complete rows"):
+        t.where("age > 82").glm("time ~ age*visits*sex + age*visits*event + age*visits*arm")
     for name in ("id", "age + id"):
         with pytest.raises(legation.AccessDenied, match="id or free text"):
             t.glm(f"time ~ {name}")
+
+
+@pytest.mark.parametrize("sites", [1, 2, 3])
+@pytest.mark.parametrize("others", [[], [1], [1, 2, 3]])
+def test_no_combination_of_terms_fits_her_or_a_few(tmp_path, sites, others):
+    frame = planted(arm="placebo", stage="II")
+    frame["dose"] = np.where(frame.arm == "placebo", 0.0, frame.index % 50 + 1)
+    frame["planned"] = frame["got"] = (frame.index // 7) % 2
+    frame.loc[[0, *others], ["arm", "dose", "got"]] = "placebo", 37, 1
+    t = Study(tmp_path, frame, sites).table()
+    for formula in ("time ~ arm*dose", "time ~ planned + got"):
+        with pytest.raises(legation.AccessDenied, match="tell only a few rows from the rest"):
+            t.glm(formula)
+    assert t.glm("time ~ arm + dose + got").nobs == 600
+
+
+SECOND_STEPS = {
+    "a model's cell": (
+        lambda t: t.glm("time ~ sex*arm"),
+        lambda t: t.where("sex == 'F' and arm == 'placebo' and age < 100").describe("time"),
+    ),
+    "an interval's events": (
+        lambda t: t.kaplan_meier("time", "event", [365, 730]),
+        lambda t: t.where("time > 365 and time <= 730 and event == 1 and age < 100").count(),
+    ),
+    "a risk set": (
+        lambda t: t.kaplan_meier("time", "event", [365, 730]),
+        lambda t: t.where("time > 365 and age < 100").count(),
+    ),
+    "a missing count": (
+        lambda t: t.describe("bmi", by="sex"),
+        lambda t: t.where("missing(bmi) and sex == 'F' and age < 100").count(),
+    ),
+}
+
+
+@pytest.mark.parametrize("sites", [1, 3])
+@pytest.mark.parametrize("name", SECOND_STEPS)
+def test_what_an_answer_implies_cannot_be_asked_without_her(tmp_path, name, sites):
+    frame, (first, second) = planted(arm="placebo", bmi=np.nan), SECOND_STEPS[name]
+    assert attempt(lambda: second(Study(tmp_path / "fresh", frame, sites).table())) is not None
+    t = Study(tmp_path / "used", frame, sites).table()
+    first(t)
+    assert attempt(lambda: second(t)) is None
 
 
 def test_rows_that_a_model_drops_make_a_cohort(tmp_path):
