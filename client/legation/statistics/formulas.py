@@ -47,7 +47,8 @@ class Terms:
                 products = [] if isinstance(sign, ast.Add) else [one + other for one in ones for other in others]
                 return _distinct(summed + products)
         raise InvalidArgument(
-            f"A formula joins columns with +, : and *, as in {_EXAMPLE}. It computes nothing, and keeps its intercept."
+            f"A formula joins columns with +, : and *, as in {_EXAMPLE}. It computes nothing, and keeps its intercept. "
+            "A name with dots or spaces goes between backticks."
         )
 
 

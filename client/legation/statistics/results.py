@@ -118,6 +118,8 @@ class Survival(Frame):
         if math.isnan(statistic):
             test = " No log-rank test: a group has too few events, or no site has two groups." * (index.nlevels > 1)
         curves.attrs["note"] = rows_note(curves.nobs, curves.dropped) + test
+        if np.isnan(survival).any():
+            curves.attrs["note"] += " A time is hidden if a group has too few events, or is too near an earlier answer."
         return curves
 
     def plot(self, ax: Any = None) -> Any:

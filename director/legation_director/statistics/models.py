@@ -128,6 +128,8 @@ def _climb(
             raise InvalidArgument(flat(directions[:, 0], scale is None))
         if scale is None and sites.question.family == "gaussian":
             unit = np.sqrt(-2 * likelihood / values[-1])  # the outcome's spread
+            if not unit > 100 * _EPSILON * abs(shift[0]):
+                raise InvalidArgument("The outcome is the same in every row of this cohort. Widen the filter.")
         covariances = (directions / values) @ directions.T
         step = covariances @ gradient
         if step @ metric @ step <= (_CONVERGED * unit) ** 2:

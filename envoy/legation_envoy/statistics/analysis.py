@@ -90,7 +90,7 @@ class Analysis:
         if 0 < self._size - grid.sizes.sum() < self.fewest:
             raise self.judge.refusal(
                 "It would drop only a few incomplete rows, and so differ by too few from its cohort",
-                "Leave out the column with the gaps, or choose another cohort.",
+                "Leave out the column whose missing count `describe` hides, or choose another cohort.",
             )
         counted = grid.part()
         if counted.size == self._size:

@@ -14,7 +14,7 @@ from legation_envoy.statistics.analysis import Analysis
 from legation_envoy.statistics.grids import Grid
 from legation_envoy.statistics.judge import Judging
 
-_POWERS = [Fraction(10) ** power for power in range(-15, 19)]
+_POWERS = [Fraction(10) ** power for power in range(-15, 309)]
 _MOST_CUTS = 13  # of one bin, after which it holds one value that many rows share
 _FINEST_SHARE = 200  # a bin with less than this part of the rows is fine enough
 

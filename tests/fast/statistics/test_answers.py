@@ -217,3 +217,22 @@ def test_an_ordinary_study_of_thirty_questions(tmp_path, sites):
     # Judged by itself, one of two sites has only a few deaths after day 1,000 among its older patients.
     with_hidden_cells = [at for at, answer in enumerate(answers) if np.isnan(np.asarray(answer, float)).any()]
     assert with_hidden_cells == ([26] if sites == 2 else [])
+
+
+def test_a_hidden_time_does_not_bend_the_curve(tmp_path):
+    from statsmodels.duration.survfunc import SurvfuncRight
+
+    times = np.repeat([1, 1, 2, 2, 3, 3], [3, 200, 120, 60, 90, 127])
+    frame = pd.DataFrame({"time": times, "event": np.repeat([1, 0] * 3, [3, 200, 120, 60, 90, 127]), "row": range(600)})
+    curve = Study(tmp_path, frame).table().kaplan_meier("time", "event", [1, 2, 3])
+    exact = SurvfuncRight(frame.time, frame.event).surv_prob
+    assert np.isnan(curve.survival[1]) and "A time is hidden" in repr(curve)
+    np.testing.assert_allclose(curve.survival[1:], exact[1:], atol=0.002)
+
+
+def test_a_constant_outcome_is_no_fit_and_huge_numbers_have_quantiles(tmp_path):
+    frame = patients(600).assign(same=3.3, stamp=np.linspace(1.7e18, 1.8e18, 600))
+    t = Study(tmp_path, frame).table()
+    with pytest.raises(legation.InvalidArgument, match="same in every row"):
+        t.glm("same ~ age")
+    assert t.quantiles("stamp", [0.5]).item() == pytest.approx(1.75e18, rel=1e-3)

@@ -177,7 +177,8 @@ def test_the_example_notebooks_run_in_a_kernel(path, tmp_path):
     if "import torch" in path.read_text():
         pytest.importorskip("torch")
     notebook = nbformat.read(path, 4)
-    notebook.cells.append(nbformat.v4.new_code_cell("assert accuracy > 0.85, accuracy"))
+    check = "curves.pvalue < 0.05" if path.stem == "three_exports" else "accuracy > 0.85"
+    notebook.cells.append(nbformat.v4.new_code_cell(f"assert {check}"))
     nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="python3")
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
 
