@@ -1,16 +1,26 @@
 """Shows text from other parties without letting it act."""
 
 import html
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+# Python counts these as printable, but they draw nothing: fillers, joiners, variation selectors and blank signs.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+
+
+def is_visible(text: str) -> bool:
+    return text.isprintable() and (text.isascii() or not _BLANK.search(text))
 
 
 def printable(text: object, keep: str = "") -> str:
     """Spells out control and invisible characters, which could redraw a terminal, except those in `keep`."""
     text = str(text)
-    if text.isprintable():
+    if is_visible(text):
         return text
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if is_visible(c) or c in keep else c.encode("unicode_escape").decode() for c in text)
 
 
 @dataclass(frozen=True)
