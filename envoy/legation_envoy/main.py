@@ -25,6 +25,7 @@ from legation_envoy.serving.collection import Collection, Collections
 from legation_envoy.serving.data_service import DataService
 from legation_envoy.serving.tunnels import Tunnels
 from legation_envoy.statistics.consultation import Consultations
+from legation_envoy.status import keep_status
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.files import exclusive
@@ -75,7 +76,7 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         confinement, keys = Confinement(folder, {c.name: c.sandbox for c in collections.all}, own_paths), Keys(folder)
         _mention_unpinned(keys, collections)
         resources = SiteResources(folder, key, keys, collections, confinement, Deliveries(folder), Notices(name))
-        await first_of(collections.serve(), _go_online(home, options, resources))
+        await first_of(collections.serve(), keep_status(resources), _go_online(home, options, resources))
 
 
 def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: bytes, ledger: Ledger) -> Collections:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,8 +82,13 @@ class Assignment:
             fingerprints = await self._fingerprints(job)
             await self._record_start(job, permit)
             await self._gate.write(lambda: self._holdings.begin(self._id, job))
-            with self._resources.deliveries.using(job.attachments):
+            with self._resources.deliveries.using(job.attachments), self._resources.working(self._about(job, permit)):
                 await self._work(job, fingerprints)
+
+    def _about(self, job: Job, permit: Permit) -> dict[str, Any]:
+        about = {"name": job.name, "user": job.user, "purpose": job.purpose, "collection": job.collection}
+        since = datetime.now(UTC).isoformat()
+        return about | {"digest": self._gate.grant.subject.digest, "allowed_by": permit.by, "since": since}
 
     async def _approved_job(self) -> tuple[Job, Permit]:
         """Waits for the decision. Until then, only digests are in memory."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from legation_envoy.experiments.deliveries import Deliveries
 from legation_envoy.policy.keys import Keys
@@ -29,6 +30,8 @@ class SiteResources:
     """Known once the site has enrolled."""
     devices: Counter[str] = field(default_factory=Counter)
     """How many workers use each."""
+    at_work: dict[object, dict[str, Any]] = field(default_factory=dict)
+    """The experiments that have a place, as the operator is shown them."""
 
     @property
     def own_key_id(self) -> str:
@@ -40,6 +43,14 @@ class SiteResources:
 
     async def confined(self, sandbox: Sandbox) -> Confined:
         return Confined(sandbox, await asyncio.to_thread(sandbox.view, self.hidden()))
+
+    @contextmanager
+    def working(self, about: dict[str, Any]) -> Iterator[None]:
+        self.at_work[token := object()] = about
+        try:
+            yield
+        finally:
+            del self.at_work[token]
 
     @contextmanager
     def device_among(self, cuda_devices: list[int]) -> Iterator[str]:

@@ -39,6 +39,10 @@ class AccessPolicy:
         """Tasks' messages and output hold no more than the data, which some may stream anyway."""
         return self._is_listed(user, self._access.errors) or self.may_stream(user)
 
+    def grants(self) -> dict[str, list[str]]:
+        """The users that have each, as it holds just now."""
+        return {grant: list(dict.fromkeys([*users, *self._owners])) for grant, users in self._access}
+
     def named_users(self) -> set[str]:
         return {user for _, users in self._access for user in users} - {"*"}
 

@@ -6,6 +6,7 @@ import json
 import logging
 import urllib.error
 import urllib.request
+from collections import deque
 from typing import Any
 
 log = logging.getLogger("legation")
@@ -13,6 +14,7 @@ log = logging.getLogger("legation")
 _TIMEOUT_SECONDS = 10
 _PAUSES_SECONDS = (2, 10, 60, 600, 3600)
 _MOST_PENDING = 1000
+_KEYS_KEPT = 20
 
 
 class _StayPut(urllib.request.HTTPRedirectHandler):
@@ -25,6 +27,7 @@ class Notices:
         self._site = site
         self._told: set[tuple[str, str]] = set()
         self._pending: set[asyncio.Task[None]] = set()
+        self.refused_keys: deque[tuple[str, str]] = deque(maxlen=_KEYS_KEPT)
         self._turn = asyncio.Lock()  # a webhook that hangs then holds one thread
 
     def waits(self, url: str | None, user: str, experiment: str, digest: str) -> None:
@@ -33,6 +36,8 @@ class Notices:
         self._send(url, (experiment, digest), f"{text} Run `legation envoy review -n {self._site}` there.", facts)
 
     def has_new_key(self, url: str | None, user: str, key: str) -> None:
+        if (user, key) not in self.refused_keys:
+            self.refused_keys.append((user, key))
         text = f"Site `{self._site}` has refused a key that it does not trust for user `{user}`."
         self._send(
             url, (user, key), f"{text} Its log says how to trust it.", {"event": "key", "user": user, "key": key}

@@ -65,9 +65,9 @@ class Collection:
 
     def charge_for(self, experiment: str, job: Job) -> Charge:
         private = parse_private(job.private)
-        return Charge(experiment, job.digest(), self.name, self._fingerprints(), private.epsilon, private.delta)
+        return Charge(experiment, job.digest(), self.name, self.fingerprints(), private.epsilon, private.delta)
 
-    def _fingerprints(self) -> list[str]:
+    def fingerprints(self) -> list[str]:
         return sorted(survey.fingerprint for survey in self.catalogue.surveys.values() if survey.length)
 
     def report(self, ledger: Ledger) -> CollectionReport:
@@ -75,7 +75,7 @@ class Collection:
             return CollectionReport(name=self.name, down=True, trouble=self.trouble())
         report = self.catalogue.report()
         report.name, report.max_experiments = self.name, self.config.max_experiments
-        if left := ledger.left(self.access.privacy, self.name, self._fingerprints()):
+        if left := ledger.left(self.access.privacy, self.name, self.fingerprints()):
             report.budget.CopyFrom(Budget(epsilon=float(left.epsilon), delta=float(left.delta)))
         charged = [charge.experiment for charge in ledger.charges.values() if charge.collection == self.name]
         report.charged.extend(charged[-_CHARGES_REPORTED:])

@@ -15,10 +15,9 @@ from legation_envoy.loading.catalogue import Catalogue
 from legation_envoy.loading.descriptor import Recipe
 from legation_envoy.loading.loaders import LoaderPool
 from legation_envoy.sandbox.bubblewrap import Sandbox, find_problem
-from legation_envoy.sandbox.confinement import describe
 from legation_envoy.serving.gathering import Gatherer, Request
+from legation_envoy.setup.description import collection_facts, dataset_line
 from legation_shared.data.samples import unstack
-from legation_shared.data.shapes import format_shape, parse_shape
 from legation_shared.data.survey import PROBES, Survey, format_structure, structure_of
 from legation_shared.errors import LegationError, SampleError
 from legation_shared.streams.sites import decode_part
@@ -44,22 +43,12 @@ async def _check_config(path: Path, config: ShardConfig, quick: bool) -> None:
     with closing(LoaderPool(Recipe.of(config, path.parent, b""), config)) as loaders:
         catalogue = Catalogue(path.name, loaders, Changes())
         await catalogue.load()
-        report = catalogue.report()
-        print(f"collection:   {config.collection}")
-        print(f"description:  {report.description}")
-        print(f"sample_shape: {format_shape(parse_shape(report.sample_shape))}")
-        print(f"target_shape: {format_shape(parse_shape(report.target_shape))}")
-        print(f"may stream:   {', '.join(config.access.stream) or 'nobody'}")
-        print(f"may run:      {', '.join(config.access.run) or 'nobody without review'}")
-        if config.access.analyse:
-            print(f"may analyse:  {', '.join(config.access.analyse)}, over at least {config.privacy.min_count} rows")
-        if config.privacy.epsilon is not None:
-            users, budget = ", ".join(config.access.private) or "nobody without review", config.privacy
-            print(f"private:      {users}, within epsilon {budget.epsilon:g} and delta {budget.delta:g} in all")
-        if config.privacy.secure_sum:
-            print(f"answers:      only in masked sums over at least {config.privacy.secure_sum} sites")
-        print(f"sees errors:  {', '.join(config.access.errors) or 'only those who may stream'}")
-        _show_sandbox(path, config, catalogue.data_paths)
+        sandbox = Sandbox(config.sandbox, path.parent) if config.sandbox else None
+        facts = collection_facts(catalogue.report(), dict(config.access), config.privacy, sandbox)
+        for label, text in [("collection", config.collection), *facts]:
+            print(f"{label + ':':<14}{text}")
+        if sandbox:
+            _try_sandbox(sandbox, catalogue.data_paths)
         summary, reads_files = await catalogue.summary()
         if summary:
             print("", *map(printable, summary), sep="\n")
@@ -69,18 +58,14 @@ async def _check_config(path: Path, config: ShardConfig, quick: bool) -> None:
         if reads_files and not quick:
             await _read_every_file(gatherer, catalogue.surveys)
         for name, survey in catalogue.surveys.items():
-            print(f"\n{name}: {survey.length:,} samples of {format_structure(survey.structure)}")
+            print(f"\n{dataset_line(name, survey)}")
             if survey.non_deterministic:
                 print("  It is non-deterministic: marked so, or its samples differ between two reads.")
             if survey.length:
                 await _try_dataset(partial(_read, gatherer, name, survey), survey)
 
 
-def _show_sandbox(path: Path, config: ShardConfig, data_paths: set[Path]) -> None:
-    sandbox = Sandbox(config.sandbox, path.parent) if config.sandbox else None
-    print(f"sandbox:      {describe(sandbox)}")
-    if not sandbox:
-        return
+def _try_sandbox(sandbox: Sandbox, data_paths: set[Path]) -> None:
     sandbox.check()
     hidden = sorted(data_paths | sandbox.concealed())
     more = f" and {len(hidden) - _PATHS_SHOWN:,} more" if len(hidden) > _PATHS_SHOWN else ""

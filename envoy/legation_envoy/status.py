@@ -1,0 +1,98 @@
+"""What a running envoy records about itself, so that its console needs no other link to it."""
+
+import asyncio
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from legation_envoy.experiments.resources import SiteResources
+from legation_envoy.serving.collection import Collection
+from legation_envoy.setup.description import collection_facts, dataset_line
+from legation_shared.errors import ConfigError, LegationError
+from legation_shared.files import read_record, write_record
+from legation_shared.monitoring import meters
+
+_POLL_SECONDS = 0.5
+_CHARGES_KEPT = 200
+
+
+@dataclass(frozen=True)
+class Status:
+    """Its fields are a stored format."""
+
+    is_attached: bool = False
+    """Whether it has a link to the director."""
+    collections: list[dict[str, Any]] = field(default_factory=list)
+    at_work: list[dict[str, Any]] = field(default_factory=list)
+    refused_keys: list[list[str]] = field(default_factory=list)
+    """The names that have lately come with a key that is not pinned for them, each with that key."""
+
+
+def last_status(folder: Path) -> Status:
+    with suppress(ConfigError):  # the next start writes it again
+        return Status(**read_record(folder / "status.json"))
+    return Status()
+
+
+def is_running(folder: Path) -> bool:
+    """Whether an envoy holds the folder's lock. The envoy must not call it, as closing the file would free that."""
+    try:
+        with open(folder / "lock", "rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except (BlockingIOError, PermissionError):
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+async def keep_status(resources: SiteResources) -> None:
+    """Writes it whenever it has changed."""
+    summaries: dict[str, asyncio.Task[list[str]]] = {}
+    written = None
+    try:
+        while True:
+            described = []
+            for collection in resources.collections.all:
+                if collection.is_loaded and collection.name not in summaries:
+                    summaries[collection.name] = asyncio.create_task(_summary(collection))
+                summary = summaries.get(collection.name)
+                lines = summary.result() if summary and summary.done() else []
+                described.append(_describe(collection, resources) | {"summary": lines})
+            at_work, refused = list(resources.at_work.values()), list(map(list, resources.notices.refused_keys))
+            status = Status(bool(meters["director_connected"]), described, at_work, refused)
+            if status != written:
+                with suppress(OSError):  # a full disk must not stop the envoy
+                    await asyncio.to_thread(write_record, resources.folder / "status.json", asdict(status))
+                    written = status
+            await asyncio.sleep(_POLL_SECONDS)
+    finally:
+        for task in summaries.values():
+            task.cancel()
+
+
+async def _summary(collection: Collection) -> list[str]:
+    with suppress(LegationError):
+        return (await collection.catalogue.summary())[0]
+    return []
+
+
+def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any]:
+    access, ledger = collection.access, resources.collections.ledger
+    described = {"name": collection.name, "config": str(collection.path), "access": access.grants()}
+    described |= {"privacy": access.privacy.model_dump(), "facts": [], "datasets": [], "left": None, "charges": []}
+    if not collection.is_loaded:
+        return described | {"trouble": f"It has failed to load: {collection.failure}" if collection.failure else ""}
+    catalogue, fingerprints = collection.catalogue, collection.fingerprints()
+    left = ledger.left(access.privacy, collection.name, fingerprints)
+    charges = [charge for charge in ledger.charges.values() if charge.counts_against(collection.name, fingerprints)]
+    report = catalogue.report()
+    return described | {
+        "trouble": report.trouble,
+        "facts": list(collection_facts(report, access.grants(), access.privacy, collection.sandbox)),
+        "datasets": [dataset_line(name, survey) for name, survey in catalogue.surveys.items()],
+        "left": left and list(map(float, left)),
+        "charges": [[charge.experiment, charge.epsilon, charge.delta] for charge in charges[-_CHARGES_KEPT:]],
+    }
