@@ -10,7 +10,6 @@ from legation_shared.text import printable
 
 if TYPE_CHECKING:
     from legation.federation import Federation
-    from legation_shared.wire.director_client import DirectorClient
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 PATIENCE = 3  # seconds that a command waits for the director
@@ -49,12 +48,3 @@ def federation() -> "Federation":
     from legation.federation import Federation
 
     return click.get_current_context().with_resource(Federation(connect_timeout=PATIENCE))
-
-
-def director_as(site: str) -> "DirectorClient":
-    from legation_shared.identity.home import Home, Identity
-    from legation_shared.identity.principal import Principal
-    from legation_shared.wire.director_client import DirectorClient
-
-    home = Home()
-    return DirectorClient(home, Identity.load(home.identity_file(Principal("site", site))))

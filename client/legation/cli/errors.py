@@ -2,7 +2,7 @@
 
 import click
 
-from legation.cli.common import PATIENCE, by_option, director_as, say, site_folder, site_option
+from legation.cli.common import by_option, say, site_folder, site_option
 from legation_shared.text import Grid
 
 _SHOWN_CHARACTERS = 60
@@ -15,8 +15,9 @@ _SHOWN_CHARACTERS = 60
 @by_option
 def errors(name: str | None, wanted: str | None, release: bool, by: str) -> None:
     """List the messages that were kept back because they may hold site data, or read the one with ID."""
+    from legation import administration
     from legation_envoy.policy.withheld import Withheld
-    from legation_protos.v1.experiments_pb2 import ReleaseRequest
+    from legation_shared.identity.home import Home
 
     folder = site_folder(name)
     withheld = Withheld(folder)
@@ -35,9 +36,4 @@ def errors(name: str | None, wanted: str | None, release: bool, by: str) -> None
         say(f'From "{message.experiment}" of user "{message.user}", at {message.time}:\n\n{message.text}\n')
         say(f"To pass all of that on: legation envoy errors -n {folder.name} {message.id} --release")
         return
-    withheld.record_release(message, by)
-    request = ReleaseRequest(experiment=message.experiment_id, id=message.id, text=message.text)
-    with director_as(folder.name) as director:
-        director.call("Release", request, patience=PATIENCE)
-    withheld.mark_released(message)
-    say(f'Released. User "{message.user}" finds it in the log of "{message.experiment}".')
+    say(administration.release(Home(), folder.name, message, by))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from legation.cli.common import PATIENCE, director_as, say, site_folder, site_option
+from legation.cli.common import PATIENCE, say, site_folder, site_option
 from legation_shared.errors import LegationError
 from legation_shared.text import Grid, printable
 
@@ -69,11 +69,13 @@ def export(name: str | None, experiment: str, output: Path) -> None:
 
 def _combined(site: str, experiment: str) -> tuple[int, list["Buffer"]]:
     """Asks the director, as the site."""
+    from legation.administration import director_as
     from legation.experiments.fetching import fetch
     from legation_protos.v1.experiments_pb2 import ExperimentRequest
     from legation_shared.experiments.forms import Form
+    from legation_shared.identity.home import Home
 
-    with director_as(site) as director:
+    with director_as(Home(), site) as director:
         fetched, [data] = fetch(director, "Combined", ExperimentRequest(experiment=experiment), PATIENCE)
     return fetched.round, Form.from_message(fetched.form).safetensors(data)
 

@@ -16,25 +16,13 @@ from legation.cli.common import FILE, PATIENCE, federation
 @click.option("--valid-hours", type=float, default=72, show_default=True)
 def invite(role: str, name: str, output: Path, valid_hours: float) -> None:
     """Write a single-use invitation for a site or a user (admin only)."""
-    from legation_protos.v1 import director_pb2 as pb
+    from legation import administration
     from legation_shared.errors import Conflict
-    from legation_shared.identity import certificates
-    from legation_shared.identity.home import Identity
-    from legation_shared.wire.address import is_loopback
 
     if output.exists():
         raise Conflict(f"{output} already exists. Remove it, or choose another file.")
-    connection, key = federation()._connection, certificates.new_key()
-    public_key = certificates.public_half(key)
-    request = pb.InviteRequest(role=role, name=name, public_key=public_key, valid_seconds=valid_hours * 3600)
-    reply = connection.director.call("Invite", request, patience=PATIENCE)
-    address = reply.director_address
-    Identity(role, name, key, reply.pem, connection.identity.ca, address, certificates.key_id(public_key)).save(output)
-    use = f"legation envoy start -n {name} -sc FILE --invite" if role == "site" else "legation join"
-    click.echo(f"Wrote {output}. It works once, within {valid_hours:g} hours. Hand it over privately, for use with:")
-    click.echo(f"  {use} {output.name}")
-    if is_loopback(address):
-        click.echo(f"It points to {address}. For other machines, start the director with --listen and --advertise.")
+    lines = administration.invite(federation()._connection.director, role, name, valid_hours, output)
+    click.echo(f"Wrote {output}. " + "\n".join(lines))
 
 
 @click.command()
@@ -59,10 +47,9 @@ def join(file: Path) -> None:
 @click.option("--role", type=click.Choice(["site", "user"]), help="Where a site and a user share the name.")
 def revoke(name: str, role: str | None) -> None:
     """End a user's or a site's access, open streams included (admin only)."""
-    from legation_protos.v1 import director_pb2 as pb
+    from legation import administration
 
-    who = federation()._connection.director.call("Revoke", pb.RevokeRequest(role=role, name=name), patience=PATIENCE)
-    click.echo(f'Revoked {who.role} "{who.name}".')
+    click.echo(administration.revoke(federation()._connection.director, role, name))
 
 
 @click.command()

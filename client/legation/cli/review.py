@@ -1,6 +1,5 @@
 """The commands with which a site's operator decides what runs."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -40,6 +39,7 @@ def _shortened(lines: list[str]) -> list[str]:
 
 def _show(review: "Review", proposal: "Proposal", digest: str, full: bool, same_as: str | None) -> None:
     """`same_as` names an experiment above that has the same source and files."""
+    from legation_envoy.policy.allowance import CAUTION
     from legation_envoy.policy.review import attachments
 
     job, site = proposal.job, review.site
@@ -55,27 +55,17 @@ def _show(review: "Review", proposal: "Proposal", digest: str, full: bool, same_
         say(f"\nThis was shortened. Read all of it before you approve: {whole}")
     elif not (full or same_as or job.private) and review.last_approved(job):
         say(f"\nFor the whole source: {whole}")
-    say("" if job.private else "\nThe code can put anything that it reads into what it returns.")
+    say("" if job.private else f"\n{CAUTION}")
     say(f"  legation envoy approve -n {site} {digest}\n  legation envoy reject -n {site} {digest}\n")
 
 
 def _show_decided(review: "Review") -> None:
     rows = []
     for decision in sorted(review.decided.values(), key=lambda decision: decision.time):
-        verdict, terms = ("approved", decision.bounds()) if decision.approved else ("rejected", decision.reason)
-        if decision.has_expired(review.now):
-            verdict = "expired"
+        verdict, terms = decision.verdict(review.now), decision.terms()
         about = decision.experiment, decision.user
         rows.append((*about, verdict, decision.by, decision.time[:10], terms, decision.note, decision.digest))
     say(Grid(("experiment", "user", "decision", "by", "on", "terms", "note", "digest"), rows).text())
-
-
-def _candidates(approvals: "Approvals", digest: str) -> Iterator["Proposal | Exception"]:
-    """The requests under way and, given a digest, those that were decided earlier."""
-    yield from approvals.requests.read()
-    for kept in approvals.sources.digests() if digest else ():
-        if kept.startswith(digest) and (proposal := approvals.sources.get(kept)):
-            yield proposal
 
 
 @click.command()
@@ -86,32 +76,29 @@ def _candidates(approvals: "Approvals", digest: str) -> Iterator["Proposal | Exc
 def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
     """Read the experiments that wait for approval, or the one with DIGEST, also long after its decision."""
     from legation_envoy.policy.review import Review
-    from legation_envoy.policy.subjects import Subject
     from legation_shared.experiments.job import digest_of
 
     state, digest = Review(site_folder(name)), digest.strip().lower()
     if decided:
         _show_decided(state)
         return
-    shown, problems = set(), []
+    problems: list[str] = []
     sources_shown: dict[str, str] = {}
-    for request in _candidates(state.approvals, digest):
-        if isinstance(request, Exception):
-            problems.append(str(request))
+    for found in state.requests(digest):
+        if isinstance(found, Exception):
+            problems.append(str(found))
             continue
-        subject, job = Subject.of(request), request.job
-        wanted = subject.digest.startswith(digest) if digest else state.is_waiting(subject)
-        if wanted and subject.digest not in shown:
-            shown.add(subject.digest)
-            source = digest_of([job.user, job.files, job.attachments, job.private])
-            try:
-                _show(state, request, subject.digest, full, sources_shown.get(source))
-                sources_shown.setdefault(source, job.name)
-            except Exception as error:  # whatever one user sent must not hide the other requests
-                problems.append(f"The request {subject.digest} cannot be shown ({type(error).__name__}). Reject it.")
+        subject, request = found
+        job = request.job
+        source = digest_of([job.user, job.files, job.attachments, job.private])
+        try:
+            _show(state, request, subject.digest, full, sources_shown.get(source))
+            sources_shown.setdefault(source, job.name)
+        except Exception as error:  # whatever one user sent must not hide the other requests
+            problems.append(f"The request {subject.digest} cannot be shown ({type(error).__name__}). Reject it.")
     if problems:
         raise click.ClickException(printable("\n".join(problems), keep="\n"))
-    if not shown:
+    if not sources_shown:
         say("No experiment here has that digest." if digest else "Nothing waits for approval.")
 
 

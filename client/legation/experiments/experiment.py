@@ -18,6 +18,7 @@ from legation.remote.replies import Replies
 from legation_protos.v1 import director_pb2
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_protos.v1.exchange_pb2 import Terms
+from legation_shared.encoding import Buffer
 from legation_shared.errors import InvalidArgument, LegationError, NotFound, whole_number
 from legation_shared.experiments.forms import Form
 from legation_shared.experiments.job import Outcome
@@ -151,9 +152,13 @@ class Experiment(Tabular):
         """Writes weights as a safetensors file."""
         if Path(path).suffix in (".pt", ".pth", ".npz", ".npy", ".pkl"):
             raise InvalidArgument(f"{path} would hold safetensors, not what its name says. End it in .safetensors.")
-        fetched, [data] = self._fetch("WEIGHTS", str(which))
+        content = self._safetensors(which)
         with replacing(Path(path)) as file:
-            file.writelines(Form.from_message(fetched.form).safetensors(data))
+            file.writelines(content)
+
+    def _safetensors(self, which: str | int) -> list[Buffer]:
+        fetched, [data] = self._fetch("WEIGHTS", str(which))
+        return Form.from_message(fetched.form).safetensors(data)
 
     def export_tensorboard(self, folder: str | os.PathLike[str]) -> None:
         """Writes the metrics as TensorBoard runs: one for the mean, and one for each site."""
@@ -270,11 +275,11 @@ def _user_name(user: object) -> str:
     return user
 
 
-def _latest(found: pb.Experiment) -> str:
+def latest(found: pb.Experiment) -> str:
     remark = f" ({found.remarks[0]})" if found.remarks else ""
     return found.error.partition("\n")[0] or news(found) + remark
 
 
 def _summary(experiments: list[pb.Experiment]) -> Grid:
-    rows = [(e.name, e.user, e.status, f"{e.round}/{e.rounds}", _latest(e)) for e in experiments]
+    rows = [(e.name, e.user, e.status, f"{e.round}/{e.rounds}", latest(e)) for e in experiments]
     return Grid(("name", "user", "status", "rounds", "latest"), rows)

@@ -13,7 +13,7 @@ from legation_shared.extras import needing
 Series = dict[str, dict[str | None, list[tuple[int, float]]]]
 
 
-def _series(rows: list[dict[str, Any]]) -> Series:
+def series_of(rows: list[dict[str, Any]]) -> Series:
     """By "phase/metric", then by site."""
     series: Series = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -25,7 +25,7 @@ def _series(rows: list[dict[str, Any]]) -> Series:
 def plot(rows: list[dict[str, Any]], names: Sequence[str]) -> Any:
     with needing("plot"):
         from matplotlib import pyplot
-    series = _series(rows)
+    series = series_of(rows)
     shown = [tag for tag in series if not names or tag.partition("/")[2] in names]
     if not shown:
         raise NotFound(f"There is no such metric to plot. {choices(names and names[0], series)}")
@@ -48,7 +48,7 @@ def write_tensorboard(rows: list[dict[str, Any]], folder: Path) -> None:
     with needing("tensorboard"):
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
-    series = _series(rows)
+    series = series_of(rows)
     runs = {site: folder / "sites" / site if site else folder for site in {row["site"] for row in rows}}
     new_points = {run: _new_points(series, site, run) for site, run in runs.items()}  # all checked before any write
     for run, points in new_points.items():

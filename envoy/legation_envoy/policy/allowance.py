@@ -10,6 +10,7 @@ from legation_shared.experiments.secure.rules import layouts_of
 
 PLAIN_METRIC_BYTES = 64_000
 POOLED_METRIC_BYTES = 16_000_000
+CAUTION = "The code can put anything that it reads into what it returns."
 
 
 def metric_bytes(job: Job) -> int:
@@ -41,3 +42,21 @@ def in_words(proposal: Proposal) -> str:
     noised = ", all with noise" if job.private else ""
     masked = f", only within a masked sum over {len(job.roster)} sites" if job.roster else ""
     return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes{noised}{masked}"
+
+
+def for_laypeople(proposal: Proposal) -> list[str]:
+    """What would leave, and who would see it, in sentences that need no knowledge of Legation."""
+    job = proposal.job
+    if job.functions.keys() & {"run", "call"}:
+        what = "Whatever the code returns goes to the researcher. That could be the records themselves."
+    elif "train" in job.functions:
+        what = "The numbers that make up a model trained on your data leave, with scores such as its accuracy."
+    else:
+        what = "Scores of a model on your data leave, such as its accuracy."
+    if job.roster:
+        who = f"Your answer is masked. Only its sum with those of {len(job.roster) - 1} other sites can be read."
+    else:
+        who = "The director, which coordinates the sites, can read your site's answer by itself."
+    if job.private:
+        return [what, who, "Noise limits what it shows of any one record. None of the researcher's code runs."]
+    return [what, who, f"{CAUTION} Approve only code that someone you trust has read."]

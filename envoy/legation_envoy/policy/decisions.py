@@ -62,6 +62,14 @@ class Decision:
     def allows(self, subject: Subject, now: datetime) -> bool:
         return self.approved and self.is_for_the_code_of(subject) and not self.shortfalls(subject, now)
 
+    def verdict(self, now: datetime) -> str:
+        if self.has_expired(now):
+            return "expired"
+        return "approved" if self.approved else "rejected"
+
+    def terms(self) -> str:
+        return self.bounds() if self.approved else self.reason
+
     def bounds(self) -> str:
         """An approval's, in words."""
         count = "any number of" if self.rounds is None else f"up to {self.rounds:,}"

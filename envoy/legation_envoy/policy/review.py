@@ -1,6 +1,7 @@
 """What the operator is shown of a request."""
 
 import difflib
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -27,6 +28,18 @@ class Review:
         self.decided = self.approvals.decided()
         self._sandboxes = recorded(folder)["collections"]
         self.now = datetime.now(UTC)
+
+    def requests(self, digest: str = "") -> Iterator[tuple[Subject, Proposal] | Damaged]:
+        """Yields those that wait or, given the start of a digest, those that have it, also long after a decision."""
+        kept = (own for own in self.approvals.sources.digests() if own.startswith(digest)) if digest else ()
+        seen = set()
+        for request in itertools.chain(self.approvals.requests.read(), map(self.approvals.sources.get, kept)):
+            if isinstance(request, Damaged):
+                yield request
+            elif request and (subject := Subject.of(request)).digest not in seen:
+                seen.add(subject.digest)
+                if subject.digest.startswith(digest) if digest else self.is_waiting(subject):
+                    yield subject, request
 
     def is_waiting(self, subject: Subject) -> bool:
         is_refused = any(self.approvals.keys.awaits_trust(subject.user, key) for key in subject.keys)
@@ -87,20 +100,31 @@ class Review:
                 break
         return None
 
+    def changes(self, job: Job) -> tuple[str, list[str]] | None:
+        """A sentence on how the source compares with the last that was approved, and the lines of their diff."""
+        if job.private or not (last := self.last_approved(job)):
+            return None
+        decision, before = last
+        if max(sum(text.count("\n") for text in each.files.values()) for each in (job, before)) > _DIFFED_LINES:
+            return None
+        known = f'that of "{decision.experiment}", which {decision.by} approved on {decision.time[:10]}'
+        if before.files == job.files:
+            return f"The source is {known}.", []
+        return f"The source differs from {known}:", list(_diff(before.files, job.files))
+
     def source(self, job: Job, whole: bool) -> list[str]:
         """The lines of the source or, unless `whole`, of how it differs from the last that was approved."""
         if job.private:
-            counts = Counter(node.operator for graph in parse_private(job.private).graphs.values() for node in graph)
-            return ["", "The model is data, made of: " + ", ".join(f"{count} {name}" for name, count in counts.items())]
-        if whole or not (last := self.last_approved(job)):
+            return ["", operators(job)]
+        if whole or not (changes := self.changes(job)):
             return _listing(job)
-        decision, before = last
-        if max(sum(text.count("\n") for text in each.files.values()) for each in (job, before)) > _DIFFED_LINES:
-            return _listing(job)
-        known = f'that of "{decision.experiment}", which {decision.by} approved on {decision.time[:10]}'
-        if before.files == job.files:
-            return ["", f"The source is {known}."]
-        return ["", f"The source differs from {known}:", *_diff(before.files, job.files)]
+        return ["", changes[0], *changes[1]]
+
+
+def operators(job: Job) -> str:
+    """What stands for the source of private training."""
+    counts = Counter(node.operator for graph in parse_private(job.private).graphs.values() for node in graph)
+    return "The model is data, made of: " + ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
 def attachments(job: Job) -> list[str]:
