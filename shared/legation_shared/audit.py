@@ -74,20 +74,25 @@ class Audit:
             for number, line in enumerate(file, 1):
                 yield number, line.removesuffix(b"\n")
 
-    def _parse(self, number: int, line: bytes) -> dict[str, Any]:
+    def parse(self, text: bytes, **place: int) -> dict[str, Any]:
+        """The entry in a line. `place` says where that is, in case it is damaged."""
         try:
-            return parse_record(line, self.path)
+            return parse_record(text, self.path)
         except Damaged:
-            return {"time": "", "event": DAMAGED, "line": number}
+            return {"time": "", "event": DAMAGED, **place}
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """Yields the entries in order, with the events DAMAGED and LOST where some cannot be read."""
-        mark = self._witness.read() or Mark(0)
         for number, line in self._lines():
             if line.strip():
-                entry = self._parse(number, line)
+                entry = self.parse(line, line=number)
                 entry.pop("previous", None)
                 yield entry
+        yield from self.losses()
+
+    def losses(self) -> Iterator[dict[str, Any]]:
+        """Yields the event LOST if the log's end is missing."""
+        mark = self._witness.read() or Mark(0)
         size = self.path.stat().st_size if self.path.exists() else 0
         if size < mark.count:
             yield {"time": "", "event": LOST, "bytes": mark.count - size}
@@ -99,7 +104,7 @@ class Audit:
         all_before, is_chained = hashlib.sha256(), False
         for number, line in self._lines():
             if line.strip():
-                entry = self._parse(number, line)
+                entry = self.parse(line, line=number)
                 follows = entry.get("previous") in (verdict.head, all_before.hexdigest())
                 is_chained |= "previous" in entry
                 if entry["event"] == DAMAGED:
@@ -150,3 +155,8 @@ def _set_aside(file: IO[bytes], size: int) -> None:
     """Has Linux allocate the space after the file's end, where it can, so that no other writer takes it."""
     if allocate := getattr(ctypes.CDLL(None), "fallocate64", None):
         allocate(file.fileno(), _KEEP_SIZE, ctypes.c_int64(size), ctypes.c_int64(_RESERVE_BYTES))
+
+
+def details(entry: dict[str, Any], without: tuple[str, ...] = ()) -> str:
+    """An entry's facts on one line, other than its time and event."""
+    return " ".join(f"{key}={value}" for key, value in entry.items() if key not in ("time", "event", *without))

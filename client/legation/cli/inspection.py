@@ -47,14 +47,13 @@ def _verify(log: "Audit", noted: str) -> None:
 
 
 def _print(log: "Audit", as_json: bool) -> None:
-    from legation_shared.audit import DAMAGED, LOST
+    from legation_shared.audit import DAMAGED, LOST, details
     from legation_shared.text import printable
 
     gaps = 0
     for entry in log.entries():
         gaps += entry["event"] in (DAMAGED, LOST)
-        facts = " ".join(f"{key}={value}" for key, value in entry.items() if key not in ("time", "event"))
-        click.echo(json.dumps(entry) if as_json else printable(f"{entry['time']} {entry['event']} {facts}"))
+        click.echo(json.dumps(entry) if as_json else printable(f"{entry['time']} {entry['event']} {details(entry)}"))
     if gaps:
         raise click.ClickException(f"{log.path} is damaged in {gaps} place(s), marked above. A backup may have them.")
 
