@@ -71,7 +71,7 @@ def _blocks(file: IO[bytes], end: int) -> Iterator[tuple[int, bytes]]:
         start = max(end - size, 0)
         file.seek(start)
         if start:
-            start += len(file.readline()) - 1
+            start += len(file.readline().removesuffix(b"\n"))
         if start >= end:  # one line fills it
             size *= 2
             continue
