@@ -163,7 +163,7 @@ def test_a_model_does_not_fit_her(study):
     for formula in ("time ~ stage", "time ~ dose", "dose ~ age"):
         assert attempt(lambda formula=formula: t.glm(formula)) is None
     with pytest.raises(legation.AccessDenied, match="needs 60 complete rows"):
-        t.where("age > 84").glm("time ~ age*visits*sex + age*visits*arm")
+        t.where("age > 82").glm("time ~ age*visits*sex + age*visits*arm")
     for name in ("id", "age + id"):
         with pytest.raises(legation.AccessDenied, match="id or free text"):
             t.glm(f"time ~ {name}")
