@@ -1,6 +1,7 @@
 """What a running envoy records about itself, so that its console needs no other link to it."""
 
 import asyncio
+import math
 import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -81,7 +82,7 @@ async def _summary(collection: Collection) -> list[str]:
 
 def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any]:
     access, ledger = collection.access, resources.collections.ledger
-    described = {"name": collection.name, "config": str(collection.path), "access": access.grants()}
+    described: dict[str, Any] = {"name": collection.name, "config": str(collection.path), "access": access.grants()}
     described |= {"privacy": access.privacy.model_dump(), "facts": [], "datasets": [], "left": None, "charges": []}
     if not collection.is_loaded:
         return described | {"trouble": f"It has failed to load: {collection.failure}" if collection.failure else ""}
@@ -94,5 +95,6 @@ def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any
         "facts": list(collection_facts(report, access.grants(), access.privacy, collection.sandbox)),
         "datasets": [dataset_line(name, survey) for name, survey in catalogue.surveys.items()],
         "left": left and list(map(float, left)),
+        "spent": [math.fsum(charge.epsilon for charge in charges), math.fsum(charge.delta for charge in charges)],
         "charges": [[charge.experiment, charge.epsilon, charge.delta] for charge in charges[-_CHARGES_KEPT:]],
     }

@@ -73,9 +73,9 @@ class Holdings:
         }
 
     def listed(self) -> list[Holding]:
-        return sorted(map(self._holding, self.ids()), key=lambda holding: (holding.name, holding.id))
+        return sorted(map(self.holding, self.ids()), key=lambda holding: (holding.name, holding.id))
 
-    def _holding(self, experiment: str) -> Holding:
+    def holding(self, experiment: str) -> Holding:
         about: dict[str, Any] = {"name": "?", "user": "?", "has_weights": True}
         with suppress(ConfigError):
             about = read_record(self._about(experiment))
