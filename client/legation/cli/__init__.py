@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from legation import __version__
-from legation.cli import errors, experiments, holdings, inspection, keys, members, review, services, setup
+from legation.cli import consoles, errors, experiments, holdings, inspection, keys, members, review, services, setup
 from legation_shared.errors import LegationError
 from legation_shared.text import printable
 
@@ -27,13 +27,21 @@ def main() -> None:
 
 
 @main.command()
-def demo() -> None:
+@click.option("--console", is_flag=True, help="Keep it running, with a request that waits, and serve both consoles.")
+def demo(console: bool) -> None:
     """Run a director and three envoys on handwritten digits."""
-    from legation.demo.run import run_demo
+    if console:
+        from legation.demo.consoles import run_consoles
 
-    run_demo()
+        run_consoles()
+    else:
+        from legation.demo.run import run_demo
+
+        run_demo()
 
 
+main.add_command(consoles.research_console)
+services.envoy.add_command(consoles.site_console)
 for _command in (*services.COMMANDS, *members.COMMANDS, *inspection.COMMANDS, experiments.experiments, keys.whoami):
     main.add_command(_command)
 for _command in (*setup.COMMANDS, *review.COMMANDS, *holdings.COMMANDS, keys.trust, errors.errors):

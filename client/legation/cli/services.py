@@ -24,6 +24,9 @@ def _follow_parent(_: click.Context, __: click.Parameter, parent: int | None) ->
         die_with(parent)
 
 
+parent_option = click.option("--parent", type=int, callback=_follow_parent, hidden=True, expose_value=False)
+
+
 def _service_options(command: Callable[..., None]) -> Callable[..., None]:
     hidden: dict[str, Any] = {"hidden": True, "expose_value": False}
     for option in (
@@ -31,7 +34,7 @@ def _service_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--log-format", type=click.Choice(["plain", "json"]), default="plain", show_default=True),
         click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over plain HTTP."),
         click.option("--disable-tls", is_flag=True, is_eager=True, callback=_no_plaintext, **hidden),
-        click.option("--parent", type=int, callback=_follow_parent, **hidden),
+        parent_option,
     ):
         command = option(command)
     return command

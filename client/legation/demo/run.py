@@ -17,13 +17,16 @@ EPOCHS = ROUNDS = 40
 EPSILON = 8
 
 
-def run_demo() -> None:
-    print("Starting a director and three envoys, under mutual TLS...\n")
-    configs = {
+def site_configs() -> dict[str, Any]:
+    return {
         name: {"template": "legation.demo.digits.Digits", "params": {"site": number, "sites": len(SITES)}}
         for number, name in enumerate(SITES)
     }
-    with LocalFederation(configs) as fed:
+
+
+def run_demo() -> None:
+    print("Starting a director and three envoys, under mutual TLS...\n")
+    with LocalFederation(site_configs()) as fed:
         print(fed.shards, end="\n\n")
         train, val = fed.dataset("train"), fed.dataset("val")
         weights, start = model.untrained(), time.perf_counter()
