@@ -22,6 +22,7 @@ SUITES = {
     "exports": "Hospital exports",
     "variety": "Other inputs",
     "interfaces": "Other interfaces",
+    "consoles": "The console, with 1,000 experiments and a million audit entries",
     "commands": "Commands",
 }
 
