@@ -1,4 +1,5 @@
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
@@ -12,7 +13,7 @@ class Opening(_message.Message):
     def __init__(self, experiment: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection", "purpose", "further_datasets", "roster", "private")
+    __slots__ = ("user", "name", "sources", "operations", "params_size", "seed", "deterministic", "form", "origin", "outline", "attachments", "packages", "controls", "collection", "purpose", "further_datasets", "roster", "private", "compress")
     class Source(_message.Message):
         __slots__ = ("path", "text")
         PATH_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +68,7 @@ class Job(_message.Message):
     FURTHER_DATASETS_FIELD_NUMBER: _ClassVar[int]
     ROSTER_FIELD_NUMBER: _ClassVar[int]
     PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_FIELD_NUMBER: _ClassVar[int]
     user: str
     name: str
     sources: _containers.RepeatedCompositeFieldContainer[Job.Source]
@@ -85,7 +87,8 @@ class Job(_message.Message):
     further_datasets: _containers.RepeatedScalarFieldContainer[str]
     roster: _containers.ScalarMap[str, str]
     private: str
-    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ..., purpose: _Optional[str] = ..., further_datasets: _Optional[_Iterable[str]] = ..., roster: _Optional[_Mapping[str, str]] = ..., private: _Optional[str] = ...) -> None: ...
+    compress: str
+    def __init__(self, user: _Optional[str] = ..., name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Job.Source, _Mapping]]] = ..., operations: _Optional[_Iterable[_Union[Job.Operation, _Mapping]]] = ..., params_size: _Optional[int] = ..., seed: _Optional[int] = ..., deterministic: bool = ..., form: _Optional[_Union[Form, _Mapping]] = ..., origin: _Optional[str] = ..., outline: _Optional[str] = ..., attachments: _Optional[_Iterable[_Union[Job.Attachment, _Mapping]]] = ..., packages: _Optional[_Iterable[str]] = ..., controls: bool = ..., collection: _Optional[str] = ..., purpose: _Optional[str] = ..., further_datasets: _Optional[_Iterable[str]] = ..., roster: _Optional[_Mapping[str, str]] = ..., private: _Optional[str] = ..., compress: _Optional[str] = ...) -> None: ...
 
 class Terms(_message.Message):
     __slots__ = ("experiment", "job", "rounds", "sites", "call", "params")
@@ -210,7 +213,7 @@ class Proposal(_message.Message):
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., whole_digest: _Optional[str] = ..., revocations: _Optional[int] = ..., operations: _Optional[_Iterable[str]] = ..., model: _Optional[_Union[Proposal.Model, _Mapping]] = ..., rounds: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., signatures: _Optional[_Iterable[_Union[Signed, _Mapping]]] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("operation", "round", "rounds", "sizes", "reuse", "state", "keep", "cohort", "signed")
+    __slots__ = ("operation", "round", "rounds", "sizes", "reuse", "state", "keep", "cohort", "signed", "held")
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
@@ -220,6 +223,7 @@ class Task(_message.Message):
     KEEP_FIELD_NUMBER: _ClassVar[int]
     COHORT_FIELD_NUMBER: _ClassVar[int]
     SIGNED_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
     operation: str
     round: int
     rounds: int
@@ -229,7 +233,28 @@ class Task(_message.Message):
     keep: _containers.RepeatedScalarFieldContainer[str]
     cohort: str
     signed: Signed
-    def __init__(self, operation: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., reuse: bool = ..., state: _Optional[str] = ..., keep: _Optional[_Iterable[str]] = ..., cohort: _Optional[str] = ..., signed: _Optional[_Union[Signed, _Mapping]] = ...) -> None: ...
+    held: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, operation: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., reuse: bool = ..., state: _Optional[str] = ..., keep: _Optional[_Iterable[str]] = ..., cohort: _Optional[str] = ..., signed: _Optional[_Union[Signed, _Mapping]] = ..., held: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("kind", "steps", "places", "crc")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        WHOLE: _ClassVar[Change.Kind]
+        HELD: _ClassVar[Change.Kind]
+        PATCHED: _ClassVar[Change.Kind]
+    WHOLE: Change.Kind
+    HELD: Change.Kind
+    PATCHED: Change.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
+    CRC_FIELD_NUMBER: _ClassVar[int]
+    kind: Change.Kind
+    steps: bytes
+    places: bytes
+    crc: int
+    def __init__(self, kind: _Optional[_Union[Change.Kind, str]] = ..., steps: _Optional[bytes] = ..., places: _Optional[bytes] = ..., crc: _Optional[int] = ...) -> None: ...
 
 class Metric(_message.Message):
     __slots__ = ("name", "value", "kind", "statistics")
@@ -270,7 +295,7 @@ class Failure(_message.Message):
     def __init__(self, text: _Optional[str] = ..., private: _Optional[str] = ..., final: bool = ..., error: _Optional[str] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("awaiting", "stalled", "progress", "approved", "ready", "answer", "failure", "died", "output", "withheld")
+    __slots__ = ("awaiting", "stalled", "progress", "approved", "ready", "answer", "failure", "died", "output", "withheld", "held")
     AWAITING_FIELD_NUMBER: _ClassVar[int]
     STALLED_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
@@ -281,6 +306,7 @@ class Reply(_message.Message):
     DIED_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     WITHHELD_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
     awaiting: str
     stalled: str
     progress: str
@@ -291,7 +317,8 @@ class Reply(_message.Message):
     died: str
     output: str
     withheld: str
-    def __init__(self, awaiting: _Optional[str] = ..., stalled: _Optional[str] = ..., progress: _Optional[str] = ..., approved: bool = ..., ready: _Optional[str] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., died: _Optional[str] = ..., output: _Optional[str] = ..., withheld: _Optional[str] = ...) -> None: ...
+    held: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, awaiting: _Optional[str] = ..., stalled: _Optional[str] = ..., progress: _Optional[str] = ..., approved: bool = ..., ready: _Optional[str] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., died: _Optional[str] = ..., output: _Optional[str] = ..., withheld: _Optional[str] = ..., held: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class WorkerStart(_message.Message):
     __slots__ = ("job", "site", "device", "caps")

@@ -68,7 +68,7 @@ def outflow(message: Message, pieces: Iterable[Buffer] = ()) -> Iterable[bytes]:
             head += piece
             continue
         yield from to_messages([head])
-        yield from [bytes(piece)] if len(piece) <= CHUNK_BYTES else to_messages([piece], CHUNK_BYTES)
+        yield from [bytes(piece)] if len(piece) <= 2 * CHUNK_BYTES else to_messages([piece], CHUNK_BYTES)
         head = b""
     yield from to_messages([head])
 
