@@ -118,8 +118,17 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 def decode(data: Buffer) -> Any:
     """The arrays returned are views of `data`."""
+    return _decoded(_Cursor(data))
+
+
+def arrays_in(data: Buffer) -> list[tuple[int, Any]]:
+    """The arrays of an encoded value, in order, each after the byte at which it starts."""
+    _decoded(cursor := _Cursor(data))
+    return cursor.arrays
+
+
+def _decoded(cursor: "_Cursor") -> Any:
     try:
-        cursor = _Cursor(data)
         _, header_size = PREFIX.unpack(cursor.take(PREFIX.size))
         return _unpack(json.loads(bytes(cursor.take(header_size))), cursor, 0)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, SyntaxError, struct.error) as error:
@@ -129,6 +138,13 @@ def decode(data: Buffer) -> Any:
 class _Cursor:
     def __init__(self, data: Buffer) -> None:
         self._view, self._at = memoryview(data), 0
+        self.arrays: list[tuple[int, Any]] = []
+
+    def take_array(self, shape: list[int], dtype: np.dtype[Any]) -> Any:
+        start = self._at
+        array: Any = np.ndarray(shape, dtype, self.take(math.prod(shape) * dtype.itemsize))
+        self.arrays.append((start, array))
+        return array
 
     def take(self, size: int) -> memoryview:
         if not 0 <= size <= len(self._view) - self._at:
@@ -159,5 +175,5 @@ def _unpack(node: Any, cursor: _Cursor, depth: int) -> Any:
     dtype = dtype_named(name) if isinstance(name, str) else np.lib.format.descr_to_dtype(name)
     if tag not in ("a", "s") or dtype.hasobject or set(map(type, shape)) - {int} or min(shape, default=0) < 0:
         raise ValueError("it holds an array that is not plain data")
-    array: Any = np.ndarray(shape, dtype, cursor.take(math.prod(shape) * dtype.itemsize))
+    array = cursor.take_array(shape, dtype)
     return array if tag == "a" else array[()]

@@ -3,12 +3,14 @@
 import os
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import grpc
 
 from legation.remote import forking
+from legation.remote.gauge import Gauge
 from legation.remote.tunnel import Tunnel
 from legation_protos.v1 import director_pb2 as pb
 from legation_shared.errors import ConfigError, LegationError, NotFound, Unavailable, choices
@@ -35,6 +37,8 @@ class Connection:
         self._lock = threading.Lock()
         self._addresses: dict[str, str] = {}
         self._channels: dict[str, Any] = {}
+        self.gauges: dict[str, Gauge] = defaultdict(Gauge)
+        """By site."""
         self._process = os.getpid()
         self.closed = False
         forking.guard_connection(self)

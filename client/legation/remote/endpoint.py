@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import closing, suppress
@@ -13,6 +14,7 @@ import grpc
 
 from legation.remote import forking
 from legation.remote.connection import Connection
+from legation.remote.gauge import Passage
 from legation.remote.replies import Replies
 from legation_protos.v1 import data_pb2 as pb
 from legation_shared.data.reading import View
@@ -23,6 +25,7 @@ from legation_shared.identity.home import Home
 from legation_shared.order.indices import Indices
 from legation_shared.processes import finalizer
 from legation_shared.retrying import persist
+from legation_shared.streams.packing import receive_part
 from legation_shared.streams.sites import Link, decode_part, encode_part
 from legation_shared.streams.socket_link import RowRequests, SocketLink, serve_link
 from legation_shared.streams.source import Block
@@ -109,6 +112,8 @@ class _Call:
         self.channel = channel
         self.requests: queue.SimpleQueue[pb.ReadRequest | None] = queue.SimpleQueue()
         self.replies = Replies(channel, DATA_SERVICE, "Read", iter(self.requests.get, None))
+        self.sent: deque[tuple[float, bool]] = deque()
+        """For each request that is not wholly answered: when it was made, and whether it asked for packing."""
         self.incoming = framing.Incoming(self.replies)
         self._end_requests = finalizer(self, self.requests.put, None)
         forking.guard(self)
@@ -125,6 +130,7 @@ class _GrpcLink:
         self._endpoint, self._connection, self._view = endpoint, connection, view
         self._owed: deque[tuple[Indices, int]] = deque()
         self._call: _Call | None = None
+        self._gauge = connection.gauges[endpoint.site]
 
     def request(self, indices: Indices, seed: int) -> None:
         self._owed.append((indices, seed))
@@ -143,7 +149,9 @@ class _GrpcLink:
             indices=indices.tobytes(),
             seed=seed,
             view=self._view,
+            pack=self._gauge.packs,
         )
+        call.sent.append((time.monotonic(), request.pack))
         call.requests.put(request)
 
     def _start(self) -> _Call:
@@ -171,7 +179,7 @@ class _GrpcLink:
     def _next_part(self) -> Block:
         call = self._call or self._start()
         try:
-            return decode_part(call.incoming.frame())
+            return self._gauged_part(call)
         except BaseException as error:
             self.close()
             if isinstance(error, grpc.RpcError):
@@ -179,6 +187,17 @@ class _GrpcLink:
             if isinstance(error, ConnectionError):
                 raise Unavailable(f'Site "{self._endpoint.site}" ended the stream.') from None
             raise
+
+    def _gauged_part(self, call: _Call) -> Block:
+        """Also tells the gauge how long the part took to come."""
+        (asked, asked_packed), before = call.sent[0], call.replies.arrived
+        data, packed = receive_part(call.incoming)
+        part, now = decode_part(data), call.replies.arrived
+        passage = Passage(part.size, now - max(asked, before), part.seconds, packed.seconds if packed else 0)
+        self._gauge.note(passage, asked_packed, now)
+        if part.length == len(self._owed[0][0]):
+            call.sent.popleft()
+        return part
 
     def close(self) -> None:
         if self._call:

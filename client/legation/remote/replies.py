@@ -7,6 +7,7 @@ touches only queues.
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Self
@@ -22,10 +23,14 @@ class Replies:
     """Iterates as the call would. Closing or dropping it ends the call.
 
     Replies are read as fast as they come, so the caller bounds them by what it asks for.
+
+    Attributes:
+        arrived: When the reply that was last taken came, by `time.monotonic`.
     """
 
     def __init__(self, channel: Any, service: ServiceDescriptor, method: str, request: Any) -> None:
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.arrived = 0.0
         started: queue.SimpleQueue[Any] = queue.SimpleQueue()
         arguments = (channel, service, method, request), started, self._replies
         reader = threading.Thread(target=_read, args=arguments, name="legation-replies", daemon=True)
@@ -40,7 +45,8 @@ class Replies:
         if isinstance(reply, Exception):
             self._replies.put(StopIteration())
             raise reply
-        return reply
+        message, self.arrived = reply
+        return message
 
 
 def _read(arguments: tuple[Any, ...], started: "queue.SimpleQueue[Any]", replies: "queue.SimpleQueue[Any]") -> None:
@@ -51,7 +57,7 @@ def _read(arguments: tuple[Any, ...], started: "queue.SimpleQueue[Any]", replies
         finally:
             started.put(call)
         for reply in call:
-            replies.put(reply)
+            replies.put((reply, time.monotonic()))
         replies.put(StopIteration())
     except Exception as error:
         replies.put(error.with_traceback(None))

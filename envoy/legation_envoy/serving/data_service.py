@@ -1,5 +1,6 @@
 """Serves streams to users, and records what leaves."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -17,6 +18,7 @@ from legation_shared.files import is_disk_full
 from legation_shared.identity.certificates import Caller
 from legation_shared.monitoring import meters
 from legation_shared.quota import Quota
+from legation_shared.streams.packing import Packer
 from legation_shared.wire.framing import to_messages
 from legation_shared.wire.server import allow, current_call
 from legation_shared.wire.surveys import survey_to_message
@@ -89,7 +91,7 @@ class DataService:
 
     @allow("user")
     async def read(self, requests: AsyncIterator[pb.ReadRequest], caller: Caller) -> AsyncIterator[bytes]:
-        user = caller.who.name
+        user, packer = caller.who.name, Packer()
         with self._quota.held_by(user):
             first = await anext(requests, pb.ReadRequest())
             collection = self._open(first.collection, caller)
@@ -97,7 +99,8 @@ class DataService:
                 async with aclosing(collection.gatherer.answer(_parsed(first, requests))) as parts:
                     async for part in parts:
                         ledger.add(part)
-                        for message in to_messages(part.buffers):
+                        buffers = await asyncio.to_thread(packer.pack, part.buffers) if part.pack else part.buffers
+                        for message in to_messages(buffers):
                             yield message
 
 
@@ -113,4 +116,4 @@ def _parse(request: pb.ReadRequest) -> Request:
     if len(request.indices) % 8:
         raise InvalidArgument(f"A request has {len(request.indices)} bytes of indices; expected 8 for each.")
     indices = np.frombuffer(request.indices, "<i8")
-    return Request(request.dataset, request.fingerprint, indices, request.seed, request.view)
+    return Request(request.dataset, request.fingerprint, indices, request.seed, request.view, request.pack)

@@ -30,6 +30,7 @@ class Request(NamedTuple):
     indices: Indices
     seed: int
     view: str = ""
+    pack: bool = False
 
 
 class EncodedRows(NamedTuple):
@@ -37,6 +38,8 @@ class EncodedRows(NamedTuple):
     """Encoded rows, or an encoded error."""
     dataset: str = ""
     length: int = 0
+    pack: bool = False
+    """Whether its request asked for packing."""
 
 
 @dataclass
@@ -86,7 +89,7 @@ class Gatherer:
     async def _plan(
         self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore, part_bytes: int
     ) -> None:
-        async for name, fingerprint, indices, seed, view in requests:
+        async for name, fingerprint, indices, seed, view, pack in requests:
             if view not in get_args(View):
                 raise InvalidArgument(f"A request is for the unknown view {view!r:.100}. Upgrade this site.")
             survey = await self._catalogue.find(name)
@@ -107,12 +110,12 @@ class Gatherer:
             while start < len(indices):
                 await room.acquire()
                 part = indices[start : start + cost.part_length(len(indices), self._loaders.size, part_bytes)]
-                parts.put_nowait(asyncio.ensure_future(self._load(name, part, seed, view, cost)))
+                parts.put_nowait(asyncio.ensure_future(self._load(name, part, seed, view, pack, cost)))
                 start += len(part)
 
-    async def _load(self, name: str, indices: Indices, seed: int, view: str, cost: _Cost) -> EncodedRows:
+    async def _load(self, name: str, indices: Indices, seed: int, view: str, pack: bool, cost: _Cost) -> EncodedRows:
         buffers, seconds = await self._loaders.read(self._catalogue.fingerprints(), name, indices, seed, view)
         # The estimates rise at once and fall by steps, as a few small samples say little about the next.
         cost.size = max(sum(map(len, buffers)) / len(indices), cost.size / 16)
         cost.seconds = max(seconds / len(indices), cost.seconds / 16, 1e-9)
-        return EncodedRows(list(buffers), name, len(indices))
+        return EncodedRows(list(buffers), name, len(indices), pack)
