@@ -18,6 +18,10 @@ class SubsetSource:
         self.length, self.site_count = len(indices), whole.site_count
 
     @property
+    def drawing(self) -> str | None:
+        return self._whole.drawing
+
+    @property
     def unsteady(self) -> str | None:
         return self._whole.unsteady
 

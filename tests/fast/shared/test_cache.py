@@ -1,0 +1,82 @@
+"""`Dataset.cache`."""
+
+import pickle
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_same
+
+import legation
+
+
+class Counted:
+    def __init__(self, length, is_ragged=False):
+        self.length, self.is_ragged, self.reads = length, is_ragged, Counter()
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        self.reads[index] += 1
+        return np.full(100 + index % 7 * self.is_ragged, index), {"name": f"n{index}", "y": index}
+
+
+def cached(data, max_gb):
+    """As for a site, several requests are in flight."""
+    plain = legation.Dataset(data, free_fields=["0"] if data.is_ragged else None)
+    dataset = plain.cache(max_gb)
+    dataset._source.site_count = 1
+    data.reads.clear()
+    return plain, dataset
+
+
+@given(st.integers(1, 200), st.integers(1, 40), st.booleans(), st.booleans(), st.sampled_from([1e-9, 1e-6, 4e-5, 1]))
+def test_batches_are_the_same_whatever_fits(length, batch, shuffle, is_ragged, max_gb):
+    plain, dataset = cached(data := Counted(length, is_ragged), max_gb)
+    options = {"shuffle": shuffle, "seed": 1, "epochs": 3, "pad_last_batch": True}
+    found = list(dataset.batches(batch, **options))
+    assert max_gb < 1 or set(data.reads.values()) == {1}
+    assert_same(found, list(plain.batches(batch, **options)))
+    assert_same(dataset[[0, -1, 0]], plain[[0, -1, 0]])
+
+
+def test_it_holds_no_more_than_its_bound():
+    _, dataset = cached(data := Counted(1000), 300e-6)
+    list(dataset.batches(10, shuffle=True))
+    data.reads.clear()
+    list(dataset.batches(10, shuffle=True))
+    assert 300_000 / 900 < 1000 - len(data.reads) <= 300_000 / 808
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_changing_a_batch_does_not_change_the_cache(is_ragged):
+    plain, dataset = cached(Counted(20, is_ragged), 1)
+    for x, _ in dataset.batches(5, epochs=2):
+        x[0][:] = -1
+    assert_same(list(dataset), list(plain))
+    assert_same(list(pickle.loads(pickle.dumps(dataset))), list(plain))
+
+
+def test_a_saved_state_holds_with_and_without_it():
+    plain, dataset = cached(Counted(50), 1)
+    first, second = (own.batches(8, shuffle=True, seed=3) for own in (plain, dataset))
+    next(first)
+    second.load_state_dict(first.state_dict())
+    assert_same(list(second), list(first))
+
+
+def test_random_reads_are_refused_and_maps_run_each_time():
+    class Augmenting(Counted):
+        def __getitem__(self, index):
+            return np.random.random(3)
+
+    with pytest.raises(legation.InvalidArgument, match="would change the results"):
+        legation.Dataset(Augmenting(5)).cache()
+    dataset = legation.Dataset(np.zeros(5)).map(lambda x: x + np.random.random()).cache()
+    assert dataset[0] != dataset[0]
+    for wrong in (0, -1, "2", True, float("nan")):
+        with pytest.raises(legation.InvalidArgument, match="max_gb"):
+            dataset.cache(wrong)
