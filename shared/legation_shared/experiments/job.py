@@ -84,6 +84,8 @@ class Job:
     """If its answers are masked: each site, with the id of its key."""
     private: str = ""
     """For private training, a `Private` as JSON. It then has no source, and its params are the graphs' constants."""
+    compress: str = ""
+    """With "int8", changes of the weights are rounded to steps."""
 
     @cached_property
     def form(self) -> Form:
@@ -148,6 +150,7 @@ class Job:
             further_datasets=self.further_datasets,
             roster=self.roster,
             private=self.private,
+            compress=self.compress,
         )
 
     @staticmethod
@@ -177,6 +180,7 @@ class Job:
             further_datasets=list(message.further_datasets),
             roster=dict(sorted(message.roster.items())),
             private=message.private,
+            compress=message.compress,
         )
         job.check()
         return job
@@ -194,6 +198,13 @@ class Job:
             parse_private(self.private).check(self.functions, self.tensors or None)
         if self.roster:
             _check_roster(self.roster, self.functions)
+        if self.compress not in ("", "int8"):
+            raise InvalidArgument(f'compress is {self.compress!r:.100}; expected "int8" or None.')
+        if self.compress and (self.roster or self.private):
+            raise InvalidArgument(
+                'compress="int8" cannot be combined with secure=True: masked values are 64 random bits each, however '
+                "they were rounded. Leave one out."
+            )
         check_attachments(self.attachments)
         if (self.params or not self.outline) and not isinstance(decode(self.params), dict):
             raise InvalidArgument("The params are not a dict.")

@@ -1,0 +1,119 @@
+"""Sends a model block by block, each as how it differs from a block that the receiver holds. Nothing is lost."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from legation_protos.v1.exchange_pb2 import Change
+from legation_shared.checksums import Checksum
+from legation_shared.encoding import Buffer, raw_bytes
+from legation_shared.errors import InvalidArgument
+from legation_shared.experiments.job import Job
+from legation_shared.experiments.quantising import (
+    GROUP,
+    Steps,
+    change_between,
+    learned_within,
+    stepped,
+    steps_of,
+    values_of,
+)
+from legation_shared.wire.compression import compress, decompress_into
+from legation_shared.wire.flow import CHUNK_BYTES, Inflow
+from legation_shared.wire.framing import blank, framed
+
+_LEAST_BYTES = 16 << 10  # a smaller model travels whole
+_PROBE_STRIDE = 509  # words
+_LEAST_UNCHANGED = 1 / 16  # of a block, below which it goes whole
+
+Blocks = Callable[[int, int], Buffer]
+"""Reads a block, from where it starts and stops. It gives less if it has no such block."""
+
+
+def travels_as_changes(job: Job, operation: str) -> bool:
+    """Whether the weights of a task do."""
+    return operation in ("train", "validate") and job.form.layout.size >= _LEAST_BYTES
+
+
+def returns_as_changes(job: Job, operation: str) -> bool:
+    """Whether the weights of its answer do. Under masks, all must look changed."""
+    return operation == "train" and not job.roster and travels_as_changes(job, operation)
+
+
+def spans(size: int) -> Iterator[tuple[int, int]]:
+    """Where each block starts and stops."""
+    return ((start, min(start + CHUNK_BYTES, size)) for start in range(0, size, CHUNK_BYTES))
+
+
+def digest_of_block(block: Buffer) -> bytes:
+    return hashlib.sha256(block).digest()
+
+
+def _words(block: Buffer) -> Any:
+    return np.frombuffer(block, np.uint8 if len(block) % 4 else np.uint32)
+
+
+def encode_block(job: Job, start: int, block: Buffer, base: Buffer | None, held: bytes = b"") -> bytes:
+    """A frame with the bytes that follow it. `held` is the digest of what an earlier transfer left in its place."""
+    if held and held == digest_of_block(block):
+        return framed(Change(kind=Change.HELD))
+    change = Change(kind=Change.PATCHED)
+    if base is not None and job.compress:
+        change.steps, base = _with_steps(job, start, block, base)
+    words = _words(block)
+    if base is None or np.mean(words[::_PROBE_STRIDE] == _words(base)[::_PROBE_STRIDE]) < _LEAST_UNCHANGED:
+        return framed(Change(kind=Change.WHOLE)) + block
+    change.crc = Checksum.of([block]).crc
+    if not (differs := words != _words(base)).any():
+        return framed(change)
+    change.places = compress(np.packbits(differs).data)
+    return framed(change) + raw_bytes(words[differs])
+
+
+def _with_steps(job: Job, start: int, block: Buffer, base: Buffer) -> tuple[bytes, Buffer]:
+    """The steps that take `base` nearest to `block`, packed, and where they take it."""
+    reached, found = memoryview(bytearray(base)), []
+    for part in learned_within(job.form.layout, start, start + len(block)):
+        old = values_of(reached, part)
+        found.append(steps := steps_of(change_between(old, values_of(block, part))))
+        old[:] = stepped(old, steps)
+    return compress(b"".join(array.tobytes() for steps in found for array in steps)), reached
+
+
+def _take_steps(job: Job, start: int, block: memoryview, packed: bytes) -> None:
+    """In place."""
+    parts = [values_of(block, part) for part in learned_within(job.form.layout, start, start + len(block))]
+    sizes = [size for values in parts for size in (-(-len(values) // GROUP), len(values))]
+    arrays = np.split(np.frombuffer(decompress_into(packed, blank(sum(sizes))), np.int8), np.cumsum(sizes))
+    for values, exponents, counts in zip(parts, arrays[::2], arrays[1::2], strict=False):
+        values[:] = stepped(values, Steps(exponents, counts))
+
+
+async def receive_block(
+    job: Job, inflow: Inflow, span: tuple[int, int], base: Blocks | None, held: Blocks | None
+) -> Buffer:
+    """The next block. `base` and `held` read what it may refer to, and are called only if it does."""
+    change, (start, stop) = await inflow.message(Change, 2 * CHUNK_BYTES), span
+    if change.kind == Change.WHOLE:
+        return await inflow.read(stop - start)
+    source = {Change.HELD: held, Change.PATCHED: base}.get(change.kind)
+    if source is None or len(known := source(start, stop)) != stop - start:
+        raise InvalidArgument("A block of weights refers to one that was never sent.")
+    if change.kind == Change.HELD:
+        return known
+    block = memoryview(bytearray(known)) if change.steps or change.places else memoryview(known)
+    if change.steps:
+        _take_steps(job, start, block, change.steps)
+    if change.places:
+        words = _words(block)
+        bits = np.frombuffer(decompress_into(change.places, blank(-(-len(words) // 8))), np.uint8)
+        differs = np.unpackbits(bits, count=len(words)).view(bool)
+        words[differs] = np.frombuffer(await inflow.read(np.count_nonzero(differs) * words.itemsize), words.dtype)
+    if Checksum.of([block]).crc != change.crc:
+        raise InvalidArgument(
+            "A block of weights does not match its checksum, so the copy that it builds on is damaged at one end. "
+            "Call exp.resume()."
+        )
+    return block

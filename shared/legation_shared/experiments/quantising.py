@@ -1,0 +1,102 @@
+"""Rounds a change of the weights to whole steps that fit in eight bits, and says what that leaves out.
+
+Each group of neighbouring values has a step of its own, which is a power of two. So the same steps can be found again
+from the weights before and after, which lets them travel in place of those. Only learned floats are rounded.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from legation_shared.encoding import Buffer, raw_bytes
+from legation_shared.experiments.blobs import Blob
+from legation_shared.experiments.weights import Layout, Segment
+from legation_shared.wire.flow import CHUNK_BYTES
+
+GROUP = 128
+_MOST_STEPS = 127
+_LEAST_EXPONENT, _MOST_EXPONENT = -120, 120
+
+
+class Steps(NamedTuple):
+    exponents: Any
+    """For each group, as int8."""
+    counts: Any
+    """For each value, as int8."""
+
+
+def learned_within(layout: Layout, start: int, stop: int) -> Iterator[Segment]:
+    """The stretches of learned values among these bytes of a model, with their places counted from `start`."""
+    for segment in layout.segments:
+        first, after = max(segment.start, start), min(segment.stop, stop)
+        if segment.learned and first < after:
+            yield segment._replace(start=first - start, stop=after - start)
+
+
+def values_of(block: Buffer, part: Segment) -> Any:
+    return np.frombuffer(memoryview(block)[part.start : part.stop], part.dtype)
+
+
+def _widened(values: Any) -> Any:
+    return values if values.itemsize >= 4 else values.astype(np.float32)
+
+
+def _in_groups(values: Any) -> Any:
+    return (np.pad(values, (0, -len(values) % GROUP)) if len(values) % GROUP else values).reshape(-1, GROUP)
+
+
+@np.errstate(all="ignore")
+def change_between(before: Any, after: Any) -> Any:
+    return _widened(after) - _widened(before)
+
+
+@np.errstate(all="ignore")
+def steps_of(change: Any) -> Steps:
+    """What is not finite gets no step."""
+    groups = _in_groups(change)
+    if not np.isfinite(largest := abs(groups).max(axis=1)).all():
+        groups = np.nan_to_num(groups, nan=0, posinf=0, neginf=0)
+        largest = abs(groups).max(axis=1)
+    # The margin lets a change that is already whole steps, but for the weights' own rounding, keep its step.
+    exponents = np.frexp(largest / (_MOST_STEPS + 0.49))[1].clip(_LEAST_EXPONENT, _MOST_EXPONENT)
+    counts = groups * np.ldexp(np.float32(1), -exponents)[:, None]
+    np.rint(counts, out=counts).clip(-_MOST_STEPS, _MOST_STEPS, out=counts)
+    return Steps(exponents.astype(np.int8), counts.astype(np.int8).reshape(-1)[: len(change)])
+
+
+@np.errstate(all="ignore")
+def stepped(before: Any, steps: Steps) -> Any:
+    # Subtracting leaves a negative zero as it is where there is no step, which adding would not.
+    back = _in_groups(-steps.counts) * np.ldexp(np.float32(1), steps.exponents)[:, None]
+    return (_widened(before) - back.reshape(-1)[: len(before)]).astype(before.dtype, copy=False)
+
+
+def errors_size(layout: Layout) -> int:
+    """The bytes of a float32 for each learned value."""
+    return sum(4 * (part.stop - part.start) // part.dtype.itemsize for part in layout.segments if part.learned)
+
+
+def rounded(
+    layout: Layout, before: Blob, after: Blob, errors: Blob | None, errors_start: int = 0
+) -> Iterator[tuple[Buffer, list[Buffer]]]:
+    """Yields each block of `after` with its change rounded, and what that leaves out.
+
+    `errors` holds what the last rounding left out, from `errors_start` on. It is added to the change first.
+    """
+    for start in range(0, layout.size, CHUNK_BYTES):
+        stop = min(start + CHUNK_BYTES, layout.size)
+        old_block, block, left_out = before.read(start, stop), bytearray(after.read(start, stop)), list[Buffer]()
+        for part in learned_within(layout, start, stop):
+            old, new = values_of(old_block, part), values_of(memoryview(block), part)
+            wanted = change_between(old, new)
+            if errors:
+                wanted += np.frombuffer(errors.read(errors_start, errors_start + 4 * len(old)), np.float32)
+                errors_start += 4 * len(old)
+            reached = stepped(old, steps_of(wanted))
+            with np.errstate(all="ignore"):
+                error = (wanted - change_between(old, reached)).astype(np.float32)
+            is_finite = np.isfinite(error)  # elsewhere the value stays, to be refused or kept as it is
+            np.copyto(new, reached, where=is_finite)
+            left_out.append(raw_bytes(np.where(is_finite, error, 0)))
+        yield memoryview(block), left_out
