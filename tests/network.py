@@ -1,8 +1,13 @@
-"""Several hosts on this machine: network namespaces joined by a bridge, with no way out."""
+"""Slow links, and several hosts on this machine: network namespaces joined by a bridge, with no way out."""
 
+import contextlib
 import os
 import shutil
+import socket
 import subprocess
+import threading
+import time
+from collections import Counter
 
 from support import until
 
@@ -49,3 +54,44 @@ class Network:
     def close(self):
         for holder in self._holders.values():
             holder.communicate()
+
+
+class Relay:
+    """Passes TCP connections on to a port of this machine, at `rate` bytes a second in each direction.
+
+    Attributes:
+        carried: The bytes that have gone "in" to that port, and "out" of it.
+    """
+
+    def __init__(self, address, rate):
+        self.rate, self._port, self._sockets = rate, int(address.split(":")[1]), []
+        self.carried = Counter()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                ends = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
+                self._sockets += ends
+                for pair in ((*ends, "in"), (*ends[::-1], "out")):
+                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+
+    def _carry(self, source, sink, direction):
+        with contextlib.suppress(OSError):
+            while data := source.recv(16384):
+                sink.sendall(data)
+                self.carried[direction] += len(data)
+                time.sleep(len(data) / self.rate)
+            sink.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        while self._sockets:
+            with self._sockets.pop() as end, contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()

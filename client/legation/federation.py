@@ -140,6 +140,7 @@ class Federation:
         purpose: str = "",
         datasets: Collection[str] = (),
         secure: bool = False,
+        compress: str | None = None,
     ) -> Experiment:
         """Starts an experiment, which goes on without this process.
 
@@ -159,6 +160,7 @@ class Federation:
             purpose: Shown to each site's operator, as in "Ethics 12/27".
             datasets: Those that the code reads with `site.dataset(name)`. An approval covers no others.
             secure: Mask the sites' answers, so that the director learns only their sum. It needs three sites.
+            compress: "int8" rounds each change of the weights to a quarter of the bytes, and carries the error forward.
         """
         given = {"train": train, "validate": validate}
         functions = {operation: function for operation, function in given.items() if function is not None}
@@ -181,6 +183,7 @@ class Federation:
             raise InvalidArgument("There is neither a train nor a validate function. Pass one.")
         declared = Declared(purpose, datasets, files, shards.roster(sites, secure))
         work = Work({operation: names[operation] for operation in functions}, functions, weights, params)
+        work = work._replace(compress=compress)
         return self._submit(name, work, declared, settings)
 
     def train_private(

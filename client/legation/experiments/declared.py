@@ -16,6 +16,7 @@ class Work(NamedTuple):
     weights: Any
     params: Any = None
     private: str = ""
+    compress: Any = None
 
 
 class Declared(NamedTuple):

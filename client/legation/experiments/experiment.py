@@ -128,7 +128,7 @@ class Experiment(Tabular):
         datasets = {f"{task.name}_on": task.dataset for task in fetched.job.operations}
         settings |= {name: datasets[name] for name in ("train_on", "validate_on") if name in datasets}
         settings |= {"purpose": fetched.job.purpose, "datasets": list(fetched.job.further_datasets)}
-        settings["secure"] = bool(fetched.job.roster)
+        settings |= {"secure": bool(fetched.job.roster), "compress": fetched.job.compress or None}
         if fetched.job.private:
             return _private_settings(settings, plan, parse_private(fetched.job.private))
         return settings | {"strategy": build_strategy(*plan.strategy), "params": unpack(params), "files": plan.paths}

@@ -71,6 +71,7 @@ def submit(
         "further_datasets": _names(declared.datasets),
         "roster": dict(declared.roster),
         "private": work.private,
+        "compress": "" if work.compress is None else str(work.compress),
     }
     job = parse(Job, fields)
     job.check()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import sqlite3
+from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,13 +14,14 @@ from legation_director.experiments.programs.choice import program_for
 from legation_director.experiments.programs.masked import SOME_SITE
 from legation_director.experiments.programs.program import Report, Round, State
 from legation_director.experiments.progress import Progress
-from legation_director.experiments.record import Record, controls_file, slots_file
+from legation_director.experiments.record import Record, slots_file
 from legation_director.experiments.stage import SiteStatus, Stage
 from legation_director.experiments.store import Files, Store
 from legation_director.registry import Members
 from legation_protos.v1.exchange_pb2 import Signed, Task
 from legation_shared.errors import Damaged, InvalidArgument
 from legation_shared.experiments.blobs import Blob, FileBlob, MemoryBlob, PiecesBlob, StoredBlob, offload
+from legation_shared.experiments.changes import travels_as_changes
 from legation_shared.experiments.job import Job, Outcome
 from legation_shared.experiments.proposals import Proposal
 from legation_shared.experiments.secure.rules import STEPS
@@ -68,6 +70,8 @@ class Driver:
         self._progress = record.progress  # may be one round ahead of the record's
         if self._progress.sites not in ([], self._plan.sites):  # it is stored only with a round of the new sites
             self._progress = self._progress.with_sites(self._plan.sites)
+        self.recent_weights: deque[Blob] = deque(maxlen=2)
+        """Those that sites may hold."""
         self._call: Blob | None = None
         self._call_terms: Signed | None = None
         self._committing: asyncio.Task[None] | None = None
@@ -186,7 +190,7 @@ class Driver:
     def _allocate(self, name: str, size: int, header: bytes) -> Blob:
         if size <= MEMORY_BYTES // 4:
             return MemoryBlob(size)
-        if name == controls_file(self._progress.round):
+        if not name:
             return FileBlob.temporary(self.record.folder, size)
         return StoredBlob.create(self.record.folder / name, size, header)
 
@@ -313,6 +317,8 @@ class Driver:
             self._states = dict(self._states_before)
         elif ask.operation not in STEPS:
             self._states_before = dict(self._states)
+        if travels_as_changes(self.job, ask.operation) and ask.common[0] not in self.recent_weights:
+            self.recent_weights.append(ask.common[0])
         clock = asyncio.get_running_loop().time
         tally = Tally(dict.fromkeys(ask.sites), ask.quorum, clock() + (ask.quorum.seconds or math.inf))
         tally.failed = {site: failure for site, failure in self.unfit.items() if site in tally.sites}
@@ -339,7 +345,7 @@ class Driver:
                         await self._news.next()
             raise self._halt
         finally:
-            tally.sites, stage.answers = [], {}
+            tally.sites, stage.answers, stage.uploads = [], {}, {}
             self.stages.announce()
 
     def _has_enough(self, tally: Tally) -> bool:

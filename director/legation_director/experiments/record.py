@@ -32,11 +32,6 @@ def results_file(number: int) -> str:
     return f"results-{number}"
 
 
-def controls_file(number: int) -> str:
-    """Holds SCAFFOLD's control variate while it is sent. It is never committed."""
-    return f"controls-{number}"
-
-
 @dataclass
 class Record:
     id: str
@@ -81,7 +76,7 @@ class Record:
     def sweep(self) -> None:
         """Deletes the checkpoints that a crash left behind: those no longer kept, and those not yet committed."""
         for path in self.folder.glob("*"):
-            found = re.fullmatch(r"weights-(\d+)\.safetensors|(?:slots|results|controls)-(\d+)", path.name)
+            found = re.fullmatch(r"weights-(\d+)\.safetensors|(?:slots|results)-(\d+)", path.name)
             if not found or path.name in self.files:
                 continue
             number = int(found[1] or found[2])
@@ -91,4 +86,4 @@ class Record:
     def _is_needed(self, name: str, number: int) -> bool:
         if name == weights_file(number):
             return self.progress.keeps(self.plan, number)
-        return number == self.progress.round and name != controls_file(number)
+        return number == self.progress.round

@@ -1,16 +1,19 @@
 """The director's side of one site's `Work` call. The site's worker lives as long as the call."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, Iterable
 
 from legation_director.experiments.driver import Driver
 from legation_director.experiments.exchange import Answer, Ask, Failure
 from legation_director.experiments.stage import SiteStatus, Stage
+from legation_director.experiments.transfers import Downloads, Upload
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.data.fingerprints import mismatch
 from legation_shared.errors import Damaged, InvalidArgument, Unavailable
 from legation_shared.experiments.aggregation import check_values
 from legation_shared.experiments.blobs import Blob, JoinedBlob, offload
+from legation_shared.experiments.changes import returns_as_changes, travels_as_changes
 from legation_shared.experiments.job import MAX_TEXT, check_id
 from legation_shared.experiments.metrics import check_examples, check_metrics
 from legation_shared.experiments.secure.rules import STEPS
@@ -81,13 +84,15 @@ class Session:
             validated = None
             while True:
                 self._stage = stage = await self._next_task()
-                for message in self._task(stage.ask, validated):
+                earlier = stage.uploads.get(self._site)
+                held = await asyncio.to_thread(earlier.digests) if earlier else []
+                for message in self._task(stage.ask, validated, held):
                     yield message
-                if not await self._take_answer(stage):
+                if not await self._take_answer(stage, earlier):
                     return
                 if stage.ask.operation not in ("rank", *STEPS):
                     validated = stage.ask.round if stage.ask.operation == "validate" else None
-                del stage
+                del stage, earlier
         except InvalidArgument as error:
             self._fail(pb.Failure(text=str(error)))
         except ConnectionError:
@@ -102,11 +107,15 @@ class Session:
             await self._driver.stages.next()
         return stage
 
-    def _task(self, ask: Ask, validated: int | None) -> Iterable[bytes]:
+    def _task(self, ask: Ask, validated: int | None, held: list[bytes]) -> Iterable[bytes]:
         """A worker keeps the weights that it `validated`, so the next round need not send them again."""
         task = self._driver.task_for(ask, self._site)
         task.reuse = ask.operation == "train" and validated == ask.round - 1
-        return outflow(task, JoinedBlob(ask.common[1:] if task.reuse else ask.common).chunks())
+        task.held.extend(held)
+        if task.reuse or not travels_as_changes(self._driver.job, ask.operation):
+            return outflow(task, JoinedBlob(ask.common[1:] if task.reuse else ask.common).chunks())
+        changes = self._downloads.messages(ask.common[0], list(self._driver.recent_weights))
+        return outflow(task, itertools.chain(changes, JoinedBlob(ask.common[1:]).chunks()))
 
     async def _drop_unwanted_work(self) -> None:
         while self._is_wanted():
@@ -134,6 +143,7 @@ class Session:
             self._fail(pb.Failure(text=DATA_REFUSALS[cause], final=True))
             return False
         driver.data[site], self._is_ready = reply.ready, True
+        self._downloads = Downloads(driver.job, reply.held)
         driver.failed_to_start.discard(site)
         driver.set_status(site, SiteStatus("ready"))
         return True
@@ -175,7 +185,7 @@ class Session:
             status = SiteStatus("ready" if self._is_ready else "busy", text)
         self._driver.set_status(self._site, status)
 
-    async def _take_answer(self, stage: Stage) -> bool:
+    async def _take_answer(self, stage: Stage, earlier: Upload | None) -> bool:
         """Whether the worker can take another task."""
         reply = await self._expect("answer")
         if reply is None:
@@ -189,21 +199,26 @@ class Session:
         is_lost = answer.is_lost and ask.operation in STEPS
         if len(answer.sizes) != (expected := 0 if is_lost else len(ask.answer)):
             raise InvalidArgument(f"It returned {len(answer.sizes)} part(s); expected {expected}.")
-        parts = [await self._part(ask, at, size) for at, size in enumerate(answer.sizes)]
+        parts = [await self._part(stage, at, size, earlier) for at, size in enumerate(answer.sizes)]
         self._stage = None
         self._driver.statuses[self._site] = SiteStatus("ready")
         self._driver.accept(stage, self._site, Answer(parts, answer.examples, answer.metrics, is_lost), answer.state)
         return True
 
-    async def _part(self, ask: Ask, at: int, size: int) -> Blob:
+    async def _part(self, stage: Stage, at: int, size: int, earlier: Upload | None) -> Blob:
+        ask, job = stage.ask, self._driver.job
         expected = ask.answer[at]
         sizes = range(expected.size, expected.size + 1) if isinstance(expected, Layout) else expected
         if size not in sizes:
             wanted = f"at most {sizes[-1]:,}" if len(sizes) > 1 else f"{sizes[0]:,}"
             raise InvalidArgument(f"It returned {size:,} bytes; expected {wanted}.")
         part = self._driver.spool(size)
-        async for piece in self._inflow.pieces(size):
-            part.append(piece)
+        if at == 0 and returns_as_changes(job, ask.operation):
+            stage.uploads[self._site] = upload = Upload(part)
+            await upload.receive(job, self._inflow, ask.common[0], earlier)
+        else:
+            async for piece in self._inflow.pieces(size):
+                part.append(piece)
         if isinstance(expected, Layout):
             await offload(size, lambda: check_values(expected, part, ask.common[at]))
         return part

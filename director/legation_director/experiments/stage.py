@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from legation_director.experiments.exchange import READY, Answer, Ask, Tally
+from legation_director.experiments.transfers import Upload
 from legation_director.registry import Members
 
 
@@ -20,6 +21,8 @@ class Stage:
     ask: Ask
     tally: Tally
     answers: dict[str, Answer] = field(default_factory=dict)
+    uploads: dict[str, Upload] = field(default_factory=dict)
+    """The weights of each site's latest answer, which may have been cut."""
     drops: Counter[str] = field(default_factory=Counter)
     """How often each site's connection was lost while it was at work on this ask."""
 

@@ -13,6 +13,7 @@ import grpc
 
 from legation_envoy.experiments.draws import Draws
 from legation_envoy.experiments.feed import Feed
+from legation_envoy.experiments.held import HeldModel
 from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.experiments.supervisor import Supervisor
@@ -224,7 +225,10 @@ class Assignment:
             if job.roster:
                 gate.mask_with(SecureExit(self._id, job, resources.collections.site, resources.identity_key))
             feed = Feed(collection, job, gate)
-            supervisor = Supervisor(self._id, job, gate, worker, feed, self._inflow, self._holdings)
+            if self._id not in resources.models:
+                resources.models[self._id] = await gate.write(partial(HeldModel, job, resources.folder))
+            held = resources.models[self._id]
+            supervisor = Supervisor(self._id, job, gate, worker, feed, self._inflow, self._holdings, held)
             await first_of(
                 supervisor.run(fingerprints, draws),
                 supervisor.report_progress(),

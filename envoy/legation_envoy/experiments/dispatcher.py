@@ -39,6 +39,8 @@ class Dispatcher:
         for key in ids:
             if (key, channel) not in self._tasks:
                 self._tasks[key, channel] = asyncio.create_task(self._persevere(key, channel))
+        for key in self._resources.models.keys() - ids:
+            del self._resources.models[key]
         Requests(self._resources.folder).keep_only(ids)
         revocations = dict(briefing.revocations)
         news = ids, revocations, briefing.deletions, channel

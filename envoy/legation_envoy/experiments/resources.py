@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from legation_envoy.experiments.deliveries import Deliveries
+from legation_envoy.experiments.held import HeldModel
 from legation_envoy.policy.keys import Keys
 from legation_envoy.policy.notices import Notices
 from legation_envoy.sandbox.bubblewrap import Confined, Sandbox
@@ -30,6 +31,8 @@ class SiteResources:
     """Known once the site has enrolled."""
     devices: Counter[str] = field(default_factory=Counter)
     """How many workers use each."""
+    models: dict[str, HeldModel] = field(default_factory=dict)
+    """By experiment, until it ends."""
     at_work: dict[object, dict[str, Any]] = field(default_factory=dict)
     """The experiments that have a place, as the operator is shown them."""
 

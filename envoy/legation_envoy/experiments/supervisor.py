@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
 from legation_envoy.experiments.draws import Draws
 from legation_envoy.experiments.feed import Feed
+from legation_envoy.experiments.held import HeldModel
 from legation_envoy.experiments.holdings import Holdings
 from legation_envoy.experiments.orders import CallParams, check_task
 from legation_envoy.experiments.states import States
@@ -16,7 +18,8 @@ from legation_envoy.policy.gate import Gate, Result
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.encoding import Buffer
 from legation_shared.errors import Damaged
-from legation_shared.experiments.blobs import PiecesBlob
+from legation_shared.experiments.blobs import PiecesBlob, offload
+from legation_shared.experiments.changes import travels_as_changes
 from legation_shared.experiments.job import Job
 from legation_shared.experiments.secure.rules import STEPS
 from legation_shared.wire.flow import Inflow
@@ -37,10 +40,18 @@ class _Died(Exception):
 
 class Supervisor:
     def __init__(
-        self, experiment: str, job: Job, gate: Gate, worker: Worker, feed: Feed, inflow: Inflow, holdings: Holdings
+        self,
+        experiment: str,
+        job: Job,
+        gate: Gate,
+        worker: Worker,
+        feed: Feed,
+        inflow: Inflow,
+        holdings: Holdings,
+        held: HeldModel,
     ) -> None:
         self._id, self._job, self._gate, self._worker, self._inflow = experiment, job, gate, worker, inflow
-        self._feed = feed
+        self._feed, self._held = feed, held
         self._is_guarded = bool(job.roster or job.private)
         self._validated: list[PiecesBlob] = []
         self._holdings, self._states = holdings, States(holdings.states_folder(experiment))
@@ -53,7 +64,8 @@ class Supervisor:
             reply = await self._reply()
             if reply.ready:
                 gate.require_permit()
-                await gate.tell(pb.Reply(ready=fingerprints), worker.take_output())
+                held = await offload(self._held.size, self._held.digests)
+                await gate.tell(pb.Reply(ready=fingerprints, held=held), worker.take_output())
                 reply = await self._run_tasks(draws)
             await gate.pass_failure(self._job, reply, worker.take_output(), self._hint(reply.raised.type))
         except _Died:
@@ -87,7 +99,7 @@ class Supervisor:
         state = await self._state_of(task)
         given = await self._parts_of(task) if self._is_guarded else []
         if repeated := await self._gate.recall(task, given):
-            await self._gate.pass_answer(self._job, task, repeated, repeated=True)
+            await self._gate.pass_answer(self._job, task, repeated, self._held, repeated=True)
             return None
         self._task = task
         self._feed.samples_read.clear()
@@ -99,7 +111,9 @@ class Supervisor:
         self._gate.check_answer(self._job, task, reply.answer)
         reply.answer.state = await self._keep(task, state, reply)
         result = Result(reply.answer, self._worker.inflow, given, self._worker.take_output())
-        await self._gate.pass_answer(self._job, task, result, **facts, samples_read=dict(self._feed.samples_read))
+        await self._gate.pass_answer(
+            self._job, task, result, self._held, **facts, samples_read=dict(self._feed.samples_read)
+        )
         return None
 
     async def _parts_of(self, task: pb.Task) -> list[PiecesBlob]:
@@ -107,11 +121,18 @@ class Supervisor:
         parts = self._validated[:1] if task.reuse else []
         if task.reuse and not parts:
             raise Refusal("The director asks for weights to be used again that it has not sent.", final=True)
-        parts += [await PiecesBlob.filled(size, self._inflow.pieces(size)) for size in task.sizes[len(parts) :]]
+        for at in range(len(parts), len(task.sizes)):
+            parts.append(await PiecesBlob.filled(task.sizes[at], self._pieces(task, at)))
         if task.operation != "rank":
             self._validated = parts if task.operation == "validate" else []
         task.reuse = False
         return parts
+
+    def _pieces(self, task: pb.Task, at: int) -> AsyncIterator[Buffer]:
+        """One of a task's parts, as it comes."""
+        if at == 0 and travels_as_changes(self._job, task.operation):
+            return self._held.receive(self._inflow, self._gate.write)
+        return self._inflow.pieces(task.sizes[at])
 
     def _hint(self, exception: str) -> str:
         """What the site's rules may have to do with an exception of that type."""
@@ -145,15 +166,17 @@ class Supervisor:
         params = CallParams(task) if task.operation == "call" else None
         unsent: list[Buffer] = [framed(pb.WorkerTask(task=task, state_size=len(state))), state]
         unsent += [piece for part in given for piece in part.pieces]
-        left = sum(task.sizes[1 if task.reuse else len(given) :])
-        async for piece in self._inflow.pieces(left):
-            if params:
-                params.add(piece)
-            unsent.append(piece)
-            left -= len(piece)
-            if left:
-                await self._worker.offer(unsent)
-                unsent = []
+        first = 1 if task.reuse else len(given)
+        left = sum(task.sizes[first:])
+        for at in range(first, len(task.sizes)):
+            async for piece in self._pieces(task, at):
+                if params:
+                    params.add(piece)
+                unsent.append(piece)
+                left -= len(piece)
+                if left:
+                    await self._worker.offer(unsent)
+                    unsent = []
         secret = draws.secret(task, state, params.verify(self._id, self._gate) if params else b"")
         await self._worker.offer([*unsent, framed(pb.WorkerDraws(secret=secret))])
         return {"params": params.summary()} if params else {}

@@ -14,8 +14,10 @@ from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.encoding import Buffer, decode, raw_bytes
 from legation_shared.errors import InvalidArgument, LegationError, SourceError
 from legation_shared.experiments import metrics
+from legation_shared.experiments.blobs import MemoryBlob
 from legation_shared.experiments.job import MAX_TEXT, Job
 from legation_shared.experiments.params import params_for
+from legation_shared.experiments.quantising import rounded
 from legation_shared.experiments.tensors import pack, unpack
 from legation_shared.order.determinism import begin_task
 from legation_shared.order.generators import seed_globals_secretly
@@ -32,7 +34,7 @@ class Response(NamedTuple):
 class Tasks:
     def __init__(self, job: Job, site: Site, code: Path) -> None:
         self._job, self._site, self._code = job, site, code
-        self._kept: dict[str, Any] = {}  # beside site.state: the control variate, and the scores of the last AUCs
+        self._kept: dict[str, Any] = {}  # beside site.state: the control variate, rounding errors, and the AUCs' scores
 
     def load(self) -> Response:
         try:
@@ -77,6 +79,8 @@ class Tasks:
         site._default = job.datasets[task.operation]
         params = unpack(parts[0] if task.operation == "call" else job.params)
         arguments = [job.form.weights(parts[0])] if task.operation in ("train", "validate") else []
+        if job.compress and task.operation == "train":
+            self._given = MemoryBlob.of(parts[0])  # a copy, as the function may change them in place
         if job.controls and task.operation == "train":
             kept = self._kept["control"] if self._kept.get("cohort") == task.cohort else None
             site._correction = Correction(job.form, parts[0], parts[1], kept)
@@ -92,12 +96,21 @@ class Tasks:
             return self._scores(result, examples), []
         weights, given = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
         answer, parts = self._scores(given, examples), [self._job.form.flatten(weights)]
+        if self._job.compress:
+            parts[0] = self._rounded(parts[0])
         if correction := self._site._correction:
             metrics.check_examples("train", answer.examples)
             change, control = correction.finish(weights, answer.examples)
             self._kept |= {"control": control, "cohort": task.cohort}
             parts.append(change)
         return answer, parts
+
+    def _rounded(self, trained: list[Buffer]) -> list[Buffer]:
+        """The trained weights with their change rounded. What that leaves out is kept for the next round."""
+        errors = MemoryBlob.of(self._kept["errors"]) if "errors" in self._kept else None
+        blocks = list(rounded(self._job.form.layout, self._given, MemoryBlob.of(b"".join(trained)), errors))
+        self._kept["errors"] = b"".join(error for _, left_out in blocks for error in left_out)
+        return [block for block, _ in blocks]
 
     def _scores(self, given: Any, examples: int) -> pb.Answer:
         if not isinstance(given, Mapping):

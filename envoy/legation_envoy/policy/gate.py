@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from legation_envoy.experiments.held import HeldModel
 from legation_envoy.policy import allowance
 from legation_envoy.policy.failures import Refusal, described, kept_as, public_text, refusing
 from legation_envoy.policy.grant import Grant, Permit
@@ -20,6 +21,7 @@ from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer
 from legation_shared.errors import AccessDenied, Damaged, InvalidArgument, LegationError, NotFound, Unavailable
 from legation_shared.experiments.blobs import Blob, PiecesBlob
+from legation_shared.experiments.changes import returns_as_changes
 from legation_shared.experiments.job import FEWEST_IN_A_SUM, MAX_TEXT, Job
 from legation_shared.experiments.metrics import check_examples, check_metrics
 from legation_shared.files import is_disk_full
@@ -171,7 +173,7 @@ class Gate:
         if answer.metrics and task.operation not in ("train", "validate"):
             raise Refusal(f"It returned metrics from {task.operation}; expected none.")
 
-    async def pass_answer(self, job: Job, task: pb.Task, result: Result, **facts: Any) -> None:
+    async def pass_answer(self, job: Job, task: pb.Task, result: Result, held: HeldModel, **facts: Any) -> None:
         """Checks the grant and the sizes, masks, writes the audit entry with these `facts`, and only then sends."""
         answer = result.answer
         permit = self.require_permit()
@@ -189,6 +191,8 @@ class Gate:
             result = await self._kept(task, result)
             answer = result.answer
         content = result.content.pieces(sum(answer.sizes))
+        if returns_as_changes(job, task.operation):
+            content = held.changes(result.content, task.held, sum(answer.sizes[1:]))
         if job.roster:
             assert self._secure
             parts = [await PiecesBlob.filled(size, result.content.pieces(size)) for size in answer.sizes]

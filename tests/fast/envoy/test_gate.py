@@ -38,7 +38,7 @@ def answering(operation="train", **changes):
 
     answer = pb.Answer(**{"sizes": [8], "examples": 1} | changes)
     return lambda gate: gate.pass_answer(
-        JOB, pb.Task(operation=operation, sizes=[5, 8]), Result(answer, Inflow(content()), output="printed")
+        JOB, pb.Task(operation=operation, sizes=[5, 8]), Result(answer, Inflow(content()), output="printed"), None
     )
 
 

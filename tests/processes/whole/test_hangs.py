@@ -2,56 +2,20 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import sysconfig
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import yaml
+from network import Relay
 from support import ROOT, TESTS, free_port, labels, site, until
 
 import legation
 from legation_shared.wire import framing
-
-
-class Relay:
-    """Passes TCP connections on to a port of this machine, at `rate` bytes a second in each direction."""
-
-    def __init__(self, address, rate):
-        self.rate, self._port, self._sockets = rate, int(address.split(":")[1]), []
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                ends = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
-                self._sockets += ends
-                for pair in (ends, ends[::-1]):
-                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
-
-    def _carry(self, source, sink):
-        with contextlib.suppress(OSError):
-            while data := source.recv(16384):
-                sink.sendall(data)
-                time.sleep(len(data) / self.rate)
-            sink.shutdown(socket.SHUT_WR)
-
-    def cut(self):
-        while self._sockets:
-            with self._sockets.pop() as end, contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-        self.cut()
 
 
 def test_every_transfer_finishes_on_a_slow_link(cluster):

@@ -10,7 +10,7 @@ from legation_director.experiments.rows import Row
 from legation_shared.experiments.blobs import Blob
 
 Allocate = Callable[[str, int, bytes], Blob]
-"""Gives an empty blob for a file of the round, from its name, its size and its header."""
+"""Gives an empty blob for a file of the round, from its name, size and header. Without a name it is not kept."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from legation_director.experiments.exchange import Expected
 from legation_director.experiments.programs.gathering import Gathered
 from legation_director.experiments.programs.program import Allocate, State
 from legation_director.experiments.programs.training import Training
-from legation_director.experiments.record import controls_file, slots_file
+from legation_director.experiments.record import slots_file
 from legation_shared.experiments import aggregation
 from legation_shared.experiments.blobs import Blob
 from legation_shared.experiments.job import Job
@@ -27,7 +27,7 @@ class ScaffoldTraining(Training):
     def _parts(self, state: State) -> tuple[Sequence[Blob], Sequence[Expected]]:
         examples = state.progress.examples
         total = sum(examples.values()) * len(self._plan.sites) / len(examples) if examples else 1
-        control = self._allocate(controls_file(state.progress.round), self._controls.size, b"")
+        control = self._allocate("", self._controls.size, b"")
         aggregation.divide_sums(self._controls, _sums(state), total, control)
         return [state.weights, control], [self._form.layout, self._controls]
 

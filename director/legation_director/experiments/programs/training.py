@@ -11,8 +11,8 @@ from legation_director.experiments.programs.program import Allocate, Report, Rou
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import slots_file, weights_file
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments import aggregation
-from legation_shared.experiments.blobs import Blob
+from legation_shared.experiments import aggregation, quantising
+from legation_shared.experiments.blobs import Blob, MemoryBlob
 from legation_shared.experiments.job import Job
 from legation_shared.experiments.plan import Plan
 from legation_shared.experiments.strategies import build_strategy
@@ -23,11 +23,15 @@ class Training:
 
     def __init__(self, job: Job, plan: Plan, allocate: Allocate) -> None:
         self.operations = list(job.functions) if plan.rounds else ["validate"]
-        self._plan, self._allocate, self._form = plan, allocate, job.form
+        self._plan, self._form, self._is_rounded = plan, job.form, bool(job.compress)
+        self._allocate_kept = allocate
+        # What is combined is not yet what is kept, if it is rounded first.
+        self._allocate: Allocate = (lambda _, size, __: allocate("", size, b"")) if job.compress else allocate
         self._strategy, self._quorum = build_strategy(*plan.strategy), Quorum(plan.min_sites, plan.round_timeout)
         self._gathering: Gathering = MaskedGathering(job) if job.roster else OpenGathering()
         self._header = job.form.layout.safetensors_header()
-        self.slots_size = aggregation.slots_size(job.form.layout, self._strategy)
+        self._errors_size = quantising.errors_size(job.form.layout) if job.compress else 0
+        self.slots_size = aggregation.slots_size(job.form.layout, self._strategy) + self._errors_size
 
     def is_done(self, progress: Progress) -> bool:
         if not self._plan.rounds:
@@ -60,10 +64,24 @@ class Training:
         ask = Ask("train", number, self._plan.sampled(number), self._quorum, *self._parts(state))
         gathered = yield from self._gathering.gather(ask)
         try:
-            state = self._combine(number, state, gathered)
+            combined = self._combine(number, state, gathered)
         except InvalidArgument as error:
             raise InvalidArgument(f"Round {number}, after {self._plan.strategy[0]}: {error}") from None
+        state = self._rounded(number, state, combined) if self._is_rounded else combined
         return state, (yield from gathered.scoring)
+
+    def _rounded(self, number: int, before: State, after: State) -> State:
+        """`after`, with its change rounded. What that leaves out follows the strategy's own slots."""
+        layout, own_slots = self._form.layout, after.slots or MemoryBlob(0)
+        weights = self._allocate_kept(weights_file(number), layout.size, self._header)
+        slots = self._allocate_kept(slots_file(number), own_slots.size + self._errors_size, b"")
+        for chunk in own_slots.chunks():
+            slots.append(chunk)
+        for block, errors in quantising.rounded(layout, before.weights, after.weights, before.slots, own_slots.size):
+            weights.append(block)
+            for error in errors:
+                slots.append(error)
+        return State(after.progress, weights, slots)
 
     def _parts(self, state: State) -> tuple[Sequence[Blob], Sequence[Expected]]:
         """What a site gets to train, and what it gives back."""

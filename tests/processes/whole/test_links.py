@@ -1,0 +1,111 @@
+"""What crosses a slow link, counted in bytes."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from descriptors import Counting
+from network import Relay
+from support import assert_same, free_port, site, until
+
+import legation
+from legation import strategies
+
+MB = 10**6
+
+
+@pytest.fixture
+def link(cluster):
+    """The site "far" reaches the director over it."""
+    with contextlib.closing(Relay(cluster.address, 1e9)) as relay:
+        relay.director = cluster.director("--advertise", relay.address)
+        options = "--invite", cluster.invite("site", "far"), "--listen", "none"
+        relay.envoy = cluster.envoy("far", site(size=8000, width=1000), *options, home="far")
+        yield relay
+
+
+def model(size):
+    return {"w": np.random.default_rng(0).normal(size=size // 4).astype("float32")}
+
+
+def train(site, weights):
+    change = np.random.default_rng([site.seed]).normal(0, 0.01, weights["w"].shape)
+    return weights | {"w": weights["w"] + change.astype("float32")}
+
+
+@pytest.mark.parametrize("route", ["direct", "tunnelled"])
+def test_a_slow_stream_is_compressed_and_a_cached_one_crosses_once(cluster, link, route):
+    def read(dataset):
+        before = sum(link.carried.values())
+        assert_same(list(dataset.batches(64, shuffle=True, seed=1)), expected)
+        return sum(link.carried.values()) - before
+
+    with contextlib.ExitStack() as stack:
+        if route == "direct":
+            link.envoy.crash()
+            link = stack.enter_context(contextlib.closing(Relay(port := f"127.0.0.1:{free_port()}", 1e9)))
+            cluster.envoy("far", None, "--listen", port, "--advertise", link.address, home="far")
+        link.rate = 8 * MB
+        local = legation.Dataset(Counting(size=8000, width=1000).get_dataset())
+        expected = list(local.batches(64, shuffle=True, seed=1))
+        dataset = cluster.federation().dataset().cache()
+        assert read(dataset) < 16 * MB  # of 32, where the first requests go before the link is known
+        assert read(dataset) < 20_000
+        assert read(cluster.federation().dataset()) < 16 * MB
+
+
+def test_frozen_layers_cross_once(cluster, link):
+    weights = model(40_000) | {"frozen": model(6 * MB)["w"], "wide": model(MB)["w"].astype("float64")}
+    exp = cluster.federation().submit(train, weights, 10, validate=lambda site, weights: {}).wait()
+    assert link.carried["in"] < 0.6 * MB and 8 * MB < link.carried["out"] < 8.7 * MB
+    assert_same(exp.weights() | {"w": None}, weights | {"w": None})
+
+
+def test_int8_takes_a_quarter_and_stays_near(cluster, link):
+    fed, weights = cluster.federation(), model(2 * MB)
+    exp = fed.submit(train, weights, 10, seed=1, compress="int8").wait()
+    assert link.carried["in"] < 10 * 2 * MB / 3.8 and link.carried["out"] < 2 * MB + 9 * 2 * MB / 3.8
+    errors = abs(exp.weights()["w"] - fed.submit(train, weights, 10, seed=1).wait().weights()["w"])
+    assert 0 < errors.max() < 0.001  # two half steps, however many rounds
+    assert exp.settings["compress"] == "int8"
+
+
+@pytest.mark.parametrize("strategy", [strategies.FedAdam(), strategies.Scaffold()], ids=repr)
+def test_int8_resumes_bit_for_bit(cluster, link, strategy):
+    def counting(site, weights):
+        site.correct(weights, lr=0.1)
+        return train(site, weights) | {"count": weights["count"] + 2**40 + 1, "bn.running_mean": np.full(3, 0.1)}
+
+    cluster.envoy("near", site(width=1000))
+    fed, weights = cluster.federation(), model(1_500_000) | {"count": np.array(0), "bn.running_mean": np.zeros(3)}
+    options = {"seed": 1, "compress": "int8", "strategy": strategy}
+    expected = fed.submit(counting, weights, 24, **options).wait().weights()
+    assert expected["count"] == 24 * (2**40 + 1) and (expected["bn.running_mean"] == 0.1).all()
+    exp = fed.submit(counting, weights, 16, **options)
+    until(lambda: exp.round >= 2)
+    link.director.crash()
+    cluster.director("--advertise", link.address)
+    until(lambda: exp.round >= 8)
+    link.envoy.crash()
+    cluster.envoy("far", None, home="far")
+    assert_same(exp.wait().resume(24).wait().weights(), expected)
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_a_cut_transfer_goes_on_from_where_it_stopped(cluster, link, direction):
+    fed, weights, link.rate = cluster.federation(), model(20 * MB), 20 * MB
+    exp = fed.submit(train, weights, 1, seed=1)
+    until(lambda: link.carried[direction] > 14 * MB)
+    link.cut()
+    found = exp.wait().weights()
+    assert "its connection was lost" in exp.log
+    assert max(link.carried.values()) < 27 * MB
+    assert_same(found, fed.submit(train, weights, 1, seed=1).wait().weights())
+
+
+def test_what_compress_cannot_do_is_refused(fed):
+    with pytest.raises(legation.InvalidArgument, match="cannot be combined with secure"):
+        fed.submit(train, model(100), 1, compress="int8", secure=True)
+    for wrong in ("int4", True):
+        with pytest.raises(legation.InvalidArgument, match='expected "int8" or None'):
+            fed.submit(train, model(100), 1, compress=wrong)
