@@ -1,4 +1,4 @@
-"""Rounds of no-op training with TLS and checkpoints on, beside Flower without either."""
+"""Rounds that only move each weight, with TLS and checkpoints on, beside Flower without either."""
 
 import itertools
 import sys
@@ -7,7 +7,7 @@ import time
 import peer_flower
 import peer_tf_service
 from harness import Result, isolated, megabytes, milliseconds, peaks, pid_of
-from shards import array_sites, model
+from shards import array_sites, model, moved
 from streaming import IMAGES
 
 import legation
@@ -31,17 +31,22 @@ def federation(sites):
     return legation.LocalFederation(array_sites(sites, (4,), "float32", 100), sandbox=sys.platform == "linux")
 
 
-def round_rate(sites, size, tensors, rounds, strategy=None):
-    """Rounds a second after the first, and the director's peak megabytes."""
+def timed_rounds(fed, size, tensors, rounds, **options):
+    """Rounds a second after the first."""
 
     def train(site, weights):
-        return weights, {"clock": time.time() - started}
+        return {name: moved(array, site.name) for name, array in weights.items()}, {"clock": time.time() - started}
 
     started = time.time()
+    exp = fed.submit(train, model(size, tensors), rounds + 1, **options)
+    clock = [row["clock"] for row in exp.wait(progress=False).metrics if row["site"] is None]
+    return (rounds - 1) / (clock[-1] - clock[1])
+
+
+def round_rate(sites, size, tensors, rounds, strategy=None):
+    """Also gives the director's peak megabytes."""
     with federation(sites) as fed, peaks(pid_of(fed, "director")) as memory:
-        exp = fed.submit(train, model(size, tensors), rounds + 1, strategy=strategy or strategies.FedAvg())
-        clock = [row["clock"] for row in exp.wait(progress=False).metrics if row["site"] is None]
-        return (rounds - 1) / (clock[-1] - clock[1]), memory[0]
+        return timed_rounds(fed, size, tensors, rounds, strategy=strategy or strategies.FedAvg()), memory[0]
 
 
 def growth_over_rounds():

@@ -1,7 +1,8 @@
-"""Flower's `start_server` in plaintext, without checkpoints, with no-op training."""
+"""Flower's `start_server` in plaintext, without checkpoints, with training that only moves each weight."""
 
 import logging
 import multiprocessing
+import os
 import socket
 import statistics
 import time
@@ -9,7 +10,7 @@ from contextlib import ExitStack
 
 import numpy as np
 from harness import background, peaks
-from shards import model
+from shards import model, moved
 
 
 def _server(address, sites, size, tensors, rounds, strategy, pipe):
@@ -35,24 +36,24 @@ def _server(address, sites, size, tensors, rounds, strategy, pipe):
 def _client(address):
     import flwr
 
-    class Idle(flwr.client.NumPyClient):
+    class Moving(flwr.client.NumPyClient):
         def fit(self, parameters, config):
-            return parameters, 1, {}
+            return [moved(array, os.getpid()) for array in parameters], 1, {}
 
     logging.getLogger("flwr").setLevel(logging.ERROR)
     options = {"insecure": True, "grpc_max_message_length": 2**31 - 1, "max_retries": None}
-    flwr.client.start_client(server_address=address, client=Idle().to_client(), **options)
+    flwr.client.start_client(server_address=address, client=Moving().to_client(), **options)
 
 
-def round_rate(sites, size, tensors, rounds, strategy=("FedAvg", {})):
-    """Rounds a second, and the server's peak megabytes."""
+def round_rate(sites, size, tensors, rounds, strategy=("FedAvg", {}), hosts=("127.0.0.1", "127.0.0.1")):
+    """Rounds a second, and the server's peak megabytes. `hosts` are where it listens, and what clients dial."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address, dialled = (f"{host}:{probe.getsockname()[1]}" for host in hosts)
     ours, theirs = multiprocessing.Pipe()
     with ExitStack() as stack:
         server = stack.enter_context(background(_server, address, sites, size, tensors, rounds, strategy, theirs))
         for _ in range(sites):
-            stack.enter_context(background(_client, address))
+            stack.enter_context(background(_client, dialled))
         with peaks(server.pid) as memory:
             if not ours.poll(300):
                 raise TimeoutError("Flower did not finish")

@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import pickle
 import statistics
 import time
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from types import SimpleNamespace
 
-from shards import model
+from shards import model, moved
 
 
 def _prepare():
@@ -28,7 +29,7 @@ def _serve(connection, node):
 
     class Unchanged(NumPyClient):
         def fit(self, parameters, config):
-            return parameters, 100, {}
+            return [moved(array, os.getpid()) for array in parameters], 100, {}
 
     _prepare()
     app = ClientApp(client_fn=lambda context: Unchanged().to_client(), mods=[secaggplus_mod])

@@ -9,28 +9,29 @@ from shards import arrays
 PREFETCH = 16  # batches; autotuning may claim half the memory in each of the two processes
 
 
-def _serve(pipe):
+def _serve(pipe, host):
     import tensorflow as tf
 
     service = tf.data.experimental.service
     dispatcher = service.DispatchServer()
-    worker = service.WorkerServer(service.WorkerConfig(dispatcher_address=dispatcher.target.split("://")[1]))
+    address = dispatcher.target.split("://")[1]
+    worker = service.WorkerServer(service.WorkerConfig(address, worker_address=f"{host}:%port%"))
     pipe.send(dispatcher.target)
     while worker:
         time.sleep(60)
 
 
-def served_rate(build, batch):
+def served_rate(build, batch, host="localhost", compression=None, seconds=0.4):
     """Samples a second of the endless dataset that `build(tf)` returns."""
     import tensorflow as tf
 
     ours, theirs = multiprocessing.Pipe()
-    with background(_serve, theirs):
-        distribute = tf.data.experimental.service.distribute("parallel_epochs", ours.recv(), compression=None)
+    with background(_serve, theirs, host):
+        distribute = tf.data.experimental.service.distribute("parallel_epochs", ours.recv(), compression=compression)
         batches = build(tf).prefetch(PREFETCH).apply(distribute).prefetch(PREFETCH)
         iterator = iter(batches)
         next(iterator)
-        found = rate(iterator, batch)
+        found = rate(iterator, batch, seconds)
         del iterator, batches
         return found
 

@@ -9,6 +9,7 @@ import sys
 import report
 
 SUITES = {
+    "links": "Over shaped links",
     "streaming": "Streams from an envoy",
     "experiments": "Experiments",
     "studies": "Studies",

@@ -7,7 +7,7 @@ from itertools import pairwise
 import peer_secagg
 from experiments import KB, MB, federation
 from harness import Result, isolated, peaks, pid_of
-from shards import model
+from shards import model, moved
 
 
 def round_ms(sites, size, rounds, secure=True):
@@ -16,7 +16,7 @@ def round_ms(sites, size, rounds, secure=True):
     def train(site, weights):
         for tensor in weights.values():
             tensor[::1000] += 0.001  # or the masked sum would find nothing to send
-        return weights, {"clock": time.time() - started}
+        return {name: moved(array, site.name) for name, array in weights.items()}, {"clock": time.time() - started}
 
     started = time.time()
     with federation(sites) as fed, peaks(pid_of(fed, "director")) as memory:

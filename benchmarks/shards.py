@@ -1,5 +1,7 @@
 """The data that the benchmarks serve."""
 
+from functools import cache
+
 import numpy as np
 
 from legation import ArrayDataset
@@ -42,6 +44,17 @@ def model(size, tensors=20):
     """`size` bytes of float32."""
     random = np.random.default_rng(0)
     return {f"t{at}": random.random(size // 4 // tensors, "float32") for at in range(tensors)}
+
+
+@cache
+def _noise(size, seed):
+    return np.random.default_rng(list(str(seed).encode())).standard_normal(size, "float32") / 1000
+
+
+def moved(array, seed):
+    """Stands for training, in place and at almost no cost. Weights that stayed the same would not travel."""
+    array += _noise(array.size, seed)
+    return array
 
 
 def unusual(kind, count):

@@ -9,7 +9,7 @@ import numpy as np
 import peer_flower
 from experiments import KB, MB, federation
 from harness import Result, isolated, megabytes, milliseconds, peaks, pid_of
-from shards import model
+from shards import model, moved
 
 from legation import metrics, strategies
 
@@ -42,7 +42,7 @@ def round_with_auc(count):
 def scaffold_rate(size):
     def train(site, weights):
         site.correct(weights, 0.1)
-        return weights, {"clock": time.time() - started}
+        return {name: moved(array, site.name) for name, array in weights.items()}, {"clock": time.time() - started}
 
     started = time.time()
     with federation(2) as fed:

@@ -3,41 +3,27 @@
 Packets cross two tun devices through a process that holds each for 25 ms, so TCP behaves as on a long link.
 """
 
-import collections
 import contextlib
-import fcntl
 import itertools
 import os
-import select
 import socket
 import statistics
-import struct
 import subprocess
 import sys
 import time
 
 import stage
 from network import Network, can_make_hosts
+from shaped import FAR, NEAR, delay, tun
 from support import Service, site
 
 ROUND_TRIP = 0.05
-NEAR, FAR = "10.78.0.1", "10.78.0.2"
 
 
 def delay_line():
-    ends = [os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK) for _ in range(2)]
-    for end, name in zip(ends, (b"near", b"far"), strict=True):
-        fcntl.ioctl(end, 0x400454CA, struct.pack("16sH22x", name, 0x1001))  # TUNSETIFF: bare IP packets
+    ends = [tun("near"), tun("far")]
     print("ready", flush=True)
-    held = collections.deque()
-    while True:
-        for end in select.select(ends, [], [], max(0, held[0][0] - time.monotonic()) if held else None)[0]:
-            with contextlib.suppress(OSError):
-                while True:
-                    held.append((time.monotonic() + ROUND_TRIP / 2, sum(ends) - end, os.read(end, 65536)))
-        while held and held[0][0] <= time.monotonic():
-            with contextlib.suppress(OSError):
-                os.write(*held.popleft()[1:])
+    delay(ends, ROUND_TRIP / 2, lambda end, packet: (sum(ends) - end, packet))
 
 
 def bulk_sender():

@@ -1,4 +1,4 @@
-"""What the proofs share. Importing it makes the tests' helpers importable."""
+"""What the proofs share. Importing it makes the tests' and the benchmarks' helpers importable."""
 
 import sys
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
+sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "tests")]
 from support import Cluster
 
 import legation
