@@ -107,9 +107,8 @@ class Authority:
         ).fetchall()
         found = [Principal(*row) for row in known if row[1] == name and role in ("", row[0])]
         if not found:
-            raise NotFound(
-                f'There is no {role or "user or site"} "{name:.100}". {choices(name, [n for _, n in known])}'
-            )
+            names = [row[1] for row in known if role in ("", row[0])]
+            raise NotFound(f'There is no {role or "user or site"} "{name:.100}". {choices(name, names)}')
         if len(found) > 1:
             raise InvalidArgument(f'"{name}" is both a user and a site. Say which with --role.')
         with self._database as database:

@@ -6,7 +6,7 @@ An index lists them, so that a rejection cannot go missing unnoticed.
 import getpass
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -114,12 +114,19 @@ class Approvals:
 
     def _take_back(self, digests: list[str], by: str) -> None:
         for digest in digests:
-            self._audit.record("withdrawn", digest=digest, by=by)
+            self._audit.record("withdrawn", **self._about(digest), digest=digest, by=by)
         if digests:
             self._write_index([digest for digest in self._digests() if digest not in digests])
             for digest in digests:
                 self._path(digest).unlink(missing_ok=True)
             sync_folder(self._folder)
+
+    def _about(self, digest: str) -> dict[str, str]:
+        """The user and the experiment of a decision, unless it is damaged."""
+        with suppress(Damaged):
+            if decision := self._read(digest, []):
+                return {"user": decision.user, "experiment": decision.experiment}
+        return {}
 
     def _find(self, wanted: str) -> tuple[Subject, Proposal | None]:
         """The request with that digest, under way or decided earlier. Version 1 kept no source."""
