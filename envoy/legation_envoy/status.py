@@ -12,7 +12,7 @@ from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.serving.collection import Collection
 from legation_envoy.setup.description import collection_facts, dataset_line
 from legation_shared.errors import ConfigError, LegationError
-from legation_shared.files import read_record, write_record
+from legation_shared.files import read_record, revision, write_record
 from legation_shared.monitoring import meters
 
 _POLL_SECONDS = 0.5
@@ -25,16 +25,22 @@ class Status:
 
     is_attached: bool = False
     """Whether it has a link to the director."""
+    is_known: bool = True
+    """False in place of a record that is missing or damaged."""
     collections: list[dict[str, Any]] = field(default_factory=list)
     at_work: list[dict[str, Any]] = field(default_factory=list)
     refused_keys: list[list[str]] = field(default_factory=list)
     """The names that have lately come with a key that is not pinned for them, each with that key."""
 
+    def grants_of(self, user: str, collection: str) -> set[str]:
+        served = (own["access"] for own in self.collections if own["name"] == collection)
+        return {grant for access in served for grant, users in access.items() if {user, "*"} & set(users)}
+
 
 def last_status(folder: Path) -> Status:
-    with suppress(ConfigError):  # the next start writes it again
+    with suppress(ConfigError):  # a running envoy writes it again
         return Status(**read_record(folder / "status.json"))
-    return Status()
+    return Status(is_known=False)
 
 
 def is_running(folder: Path) -> bool:
@@ -50,9 +56,9 @@ def is_running(folder: Path) -> bool:
 
 
 async def keep_status(resources: SiteResources) -> None:
-    """Writes it whenever it has changed."""
+    """Writes it whenever it, or its file, has changed."""
     summaries: dict[str, asyncio.Task[list[str]]] = {}
-    written = None
+    path, written = resources.folder / "status.json", None
     try:
         while True:
             described = []
@@ -62,12 +68,15 @@ async def keep_status(resources: SiteResources) -> None:
                 summary = summaries.get(collection.name)
                 lines = summary.result() if summary and summary.done() else []
                 described.append(_describe(collection, resources) | {"summary": lines})
-            at_work, refused = list(resources.at_work.values()), list(map(list, resources.notices.refused_keys))
-            status = Status(bool(meters["director_connected"]), described, at_work, refused)
-            if status != written:
+            at_work, refused = (
+                [about() for about in resources.at_work.values()],
+                list(map(list, resources.notices.refused_keys)),
+            )
+            status = Status(bool(meters["director_connected"]), True, described, at_work, refused)
+            if (status, revision(path)) != written:
                 with suppress(OSError):  # a full disk must not stop the envoy
-                    await asyncio.to_thread(write_record, resources.folder / "status.json", asdict(status))
-                    written = status
+                    await asyncio.to_thread(write_record, path, asdict(status))
+                    written = status, revision(path)
             await asyncio.sleep(_POLL_SECONDS)
     finally:
         for task in summaries.values():
@@ -83,6 +92,7 @@ async def _summary(collection: Collection) -> list[str]:
 def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any]:
     access, ledger = collection.access, resources.collections.ledger
     described: dict[str, Any] = {"name": collection.name, "config": str(collection.path), "access": access.grants()}
+    described["problem"] = access.problem
     described |= {"privacy": access.privacy.model_dump(), "facts": [], "datasets": [], "left": None, "charges": []}
     if not collection.is_loaded:
         return described | {"trouble": f"It has failed to load: {collection.failure}" if collection.failure else ""}

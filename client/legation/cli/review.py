@@ -83,6 +83,7 @@ def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
         _show_decided(state)
         return
     problems: list[str] = []
+    shown: set[str] = set()
     sources_shown: dict[str, str] = {}
     for found in state.requests(digest):
         if isinstance(found, Exception):
@@ -90,6 +91,10 @@ def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
             continue
         subject, request = found
         job = request.job
+        if subject.digest in shown:
+            say(f'Deciding on {subject.digest} also decides on "{job.name}".\n')
+            continue
+        shown.add(subject.digest)
         source = digest_of([job.user, job.files, job.attachments, job.private])
         try:
             _show(state, request, subject.digest, full, sources_shown.get(source))

@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from contextlib import closing
+from functools import lru_cache
 
 from flask import Blueprint, Flask, current_app, render_template, request, send_file
 from werkzeug.wrappers import Response
@@ -10,7 +11,7 @@ from werkzeug.wrappers import Response
 from legation import administration
 from legation.console.application import Frame, application, done, paged, typed, typed_number
 from legation.console.charts import Points, chart
-from legation.experiments.experiment import latest
+from legation.experiments.experiment import Experiment, latest
 from legation.experiments.reports import series_of
 from legation.federation import Federation
 from legation.shards import Shards
@@ -45,6 +46,12 @@ def experiments() -> str:
     return render_template("research/experiments.html", page=paged(found), has_any=bool(everything), latest=latest)
 
 
+@lru_cache(maxsize=256)
+def _has_weights(shown: Experiment) -> bool:
+    """False for calls. It is remembered, as the settings come with params of any size."""
+    return "train_on" in (settings := shown.settings) or "validate_on" in settings
+
+
 @pages.get("/experiments/<key>")
 def experiment(key: str) -> str:
     shown = _fed().experiment(key)
@@ -53,7 +60,12 @@ def experiment(key: str) -> str:
     sites = sorted({site for lines in series.values() for site in lines if site})
     charts = [chart(tag, {site or "all sites": series[tag][site] for site in (None, *sites)}) for tag in page.rows]
     return render_template(
-        "research/experiment.html", found=shown._ask("Get"), charts=charts, page=page, user=_fed().user
+        "research/experiment.html",
+        found=shown._ask("Get"),
+        charts=charts,
+        page=page,
+        user=_fed().user,
+        has_weights=_has_weights(shown),
     )
 
 

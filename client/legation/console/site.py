@@ -49,14 +49,17 @@ def _folder() -> Path:
 
 
 def _frame() -> Frame:
-    notice = ""
+    notice, status = "", last_status(_folder())
     if not is_running(_folder()):
         notice = (
             "The envoy is not running, so nothing runs or leaves. These pages show what it last knew. Your decisions "
             "are kept, and hold once it starts."
         )
-    elif not last_status(_folder()).is_attached:
+    elif status.is_known and not status.is_attached:
         notice = "The director is away. Experiments are paused and no new requests come, until it is back."
+    if not status.is_known:
+        notice += " The envoy's status.json is missing or damaged, so its grants and collections are not known here."
+    notice = " ".join([notice, *(collection["problem"] for collection in status.collections)]).strip()
     return Frame(f"Site {_folder().name}", _MENU, notice)
 
 
@@ -74,20 +77,23 @@ def waiting() -> str:
     requests = [own for own in found if not isinstance(own, Exception)]
     problems = [own for own in found if isinstance(own, Exception)]
     requests.sort(key=lambda own: (own[0].user, own[0].experiment))
+    status = last_status(_folder())
+    requests = [own for own in requests if "run" not in status.grants_of(own[0].user, own[1].job.collection)]
     return render_template("site/waiting.html", page=paged(requests), problems=problems, keys=_refused_keys())
 
 
 @pages.get(f"/requests/{_DIGEST}")
 def show_request(digest: str, problem: str = "") -> str:
     state = review.Review(_folder())
-    found = next((own for own in state.requests(digest) if not isinstance(own, Exception)), None)
+    found = [own for own in state.requests(digest) if not isinstance(own, Exception)]
     shown: dict[str, Any] = {"digest": digest, "problem": problem, "now": state.now}
     if not found:
         if digest not in state.decided:
             raise NotFound("No request here has that digest. It may have been cancelled or changed since.")
         return render_template("site/old_decision.html", decision=state.decided[digest], **shown)
-    subject, proposal = found
+    subject, proposal = found[0]
     job = proposal.job
+    grants = last_status(_folder()).grants_of(job.user, job.collection)
     decision = holding(subject, state.decided.values(), state.now)
     return render_template(
         "site/request.html",
@@ -95,7 +101,9 @@ def show_request(digest: str, problem: str = "") -> str:
         subject=subject,
         is_waiting=state.is_waiting(subject),
         decision=decision or state.decided.get(digest),
-        leaves=allowance.for_laypeople(proposal),
+        leaves=allowance.for_laypeople(proposal, grants),
+        needs_no_approval="run" in grants or bool(job.private and "private" in grants),
+        others=[other for _, other in found[1:]],
         facts=list(state.facts(proposal)),
         changes=None if digest in state.decided else state.changes(job),
         operators=job.private and review.operators(job),
@@ -124,7 +132,8 @@ def reject(digest: str) -> Response:
 @pages.post(f"/requests/{_DIGEST}/withdraw")
 def withdraw(digest: str) -> Response:
     count = Approvals(_folder()).withdraw(digest, _signer())
-    return done(f"Withdrew {count} decision(s). What ran under an approval stops, and waits for a new one.", ".waiting")
+    effect = "What ran under an approval stops and waits for a new one, unless its user has a grant for it."
+    return done(f"Withdrew {count} decision(s). {effect}", ".waiting")
 
 
 @pages.get("/decisions")
@@ -194,7 +203,7 @@ def budget() -> str:
 
 
 def _wanted() -> Wanted:
-    if not re.fullmatch(r"(\d{4}(-\d\d){0,2})?", time := typed("time"), re.ASCII):
+    if not re.fullmatch(r"(\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?)?", time := typed("time"), re.ASCII):
         raise InvalidArgument(f"The date is {time!r:.50}; expected a day, month or year, as in 2027-06-30 or 2027-06.")
     return Wanted(typed("event").lower(), typed("user"), typed("experiment"), time)
 

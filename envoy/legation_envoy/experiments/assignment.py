@@ -54,6 +54,7 @@ class Assignment:
         self._holdings = Holdings(resources.folder)
         self._operations: list[str] = []
         self._sites: list[str] = []
+        self._allowed_by = ""
 
     async def run(self) -> None:
         """Returns when the director ends the call, or the operator withdraws the approval."""
@@ -83,13 +84,17 @@ class Assignment:
             fingerprints = await self._fingerprints(job)
             await self._record_start(job, permit)
             await self._gate.write(lambda: self._holdings.begin(self._id, job))
-            with self._resources.deliveries.using(job.attachments), self._resources.working(self._about(job, permit)):
+            about = partial(self._about, job, datetime.now(UTC))
+            with self._resources.deliveries.using(job.attachments), self._resources.working(about):
                 await self._work(job, fingerprints)
 
-    def _about(self, job: Job, permit: Permit) -> dict[str, Any]:
+    def _about(self, job: Job, since: datetime) -> dict[str, Any]:
         about = {"name": job.name, "user": job.user, "purpose": job.purpose, "collection": job.collection}
-        since = datetime.now(UTC).isoformat()
-        return about | {"digest": self._gate.grant.subject.digest, "allowed_by": permit.by, "since": since}
+        return about | {
+            "digest": self._gate.grant.subject.digest,
+            "allowed_by": self._allowed_by,
+            "since": since.isoformat(),
+        }
 
     async def _approved_job(self) -> tuple[Job, Permit]:
         """Waits for the decision. Until then, only digests are in memory."""
@@ -189,7 +194,7 @@ class Assignment:
 
     async def _watch_approval(self) -> None:
         while True:
-            self._gate.require_permit()
+            self._allowed_by = self._gate.require_permit().by
             await asyncio.sleep(POLL_SECONDS)
 
     async def _fingerprints(self, job: Job) -> str:

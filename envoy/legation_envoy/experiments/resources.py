@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,8 +33,8 @@ class SiteResources:
     """How many workers use each."""
     models: dict[str, HeldModel] = field(default_factory=dict)
     """By experiment, until it ends."""
-    at_work: dict[object, dict[str, Any]] = field(default_factory=dict)
-    """The experiments that have a place, as the operator is shown them."""
+    at_work: dict[object, Callable[[], dict[str, Any]]] = field(default_factory=dict)
+    """The experiments that have a place. Each gives what the operator is shown of it."""
 
     @property
     def own_key_id(self) -> str:
@@ -48,7 +48,7 @@ class SiteResources:
         return Confined(sandbox, await asyncio.to_thread(sandbox.view, self.hidden()))
 
     @contextmanager
-    def working(self, about: dict[str, Any]) -> Iterator[None]:
+    def working(self, about: Callable[[], dict[str, Any]]) -> Iterator[None]:
         self.at_work[token := object()] = about
         try:
             yield

@@ -19,6 +19,8 @@ class AccessPolicy:
         self._site, self._config_path, self._access = site, config_path, config.access
         self.privacy = config.privacy
         self.is_owned = owned
+        self.problem = ""
+        """Why the config cannot be read just now, if it cannot."""
 
     def _is_listed(self, user: str, names: list[str]) -> bool:
         return user in names or "*" in names or user in self._owners
@@ -71,9 +73,10 @@ class AccessPolicy:
     def _reload(self) -> None:
         try:
             config = load_config(self._config_path, quiet=True)
-            access, self.privacy = config.access, config.privacy
+            access, self.privacy, self.problem = config.access, config.privacy, ""
         except ConfigError as error:  # the edit may have been meant to shut someone out
-            log.error("%s Until that is fixed, nobody may stream or run unreviewed code.", error)
+            self.problem = f"{error} Until that is fixed, nobody may stream or run unreviewed code."
+            log.error("%s", self.problem)
             access = Access()
         if access != self._access:
             log.info("Access is now: %s.", ", ".join(f"{grant} {users}" for grant, users in access))

@@ -1,6 +1,7 @@
 """How much an experiment may send from a site. The gate enforces it, and review shows it. No I/O."""
 
 import re
+from collections.abc import Collection
 
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.errors import InvalidArgument
@@ -44,8 +45,8 @@ def in_words(proposal: Proposal) -> str:
     return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes{noised}{masked}"
 
 
-def for_laypeople(proposal: Proposal) -> list[str]:
-    """What would leave, and who would see it, in sentences that need no knowledge of Legation."""
+def for_laypeople(proposal: Proposal, grants: Collection[str]) -> list[str]:
+    """What would leave and who would see it, in plain sentences. `grants` are the user's."""
     job = proposal.job
     if job.functions.keys() & {"run", "call"}:
         what = "Whatever the code returns goes to the researcher. That could be the records themselves."
@@ -59,4 +60,8 @@ def for_laypeople(proposal: Proposal) -> list[str]:
         who = "The director, which coordinates the sites, can read your site's answer by itself."
     if job.private:
         return [what, who, "Noise limits what it shows of any one record. None of the researcher's code runs."]
-    return [what, who, f"{CAUTION} Approve only code that someone you trust has read."]
+    if "errors" in grants or "stream" in grants:
+        text = "This user's grant also lets error messages and printed text leave, which can quote your data."
+    else:
+        text = "Error messages and printed text stay here, unless you release them."
+    return [what, who, text, f"{CAUTION} Approve only code that someone you trust has read."]

@@ -80,6 +80,12 @@ class Decision:
         model = "any model" if self.layout is None else "this model's layout"
         return f"{count} round(s) each time, {params}, {model}, {until}"
 
+    def last_day(self) -> str:
+        """On which it holds, here, as `parse_expiry` takes it. Empty without an expiry."""
+        if self.expires is None:
+            return ""
+        return (datetime.fromisoformat(self.expires) - timedelta(seconds=1)).astimezone().date().isoformat()
+
     def has_expired(self, now: datetime) -> bool:
         return self.expires is not None and now >= datetime.fromisoformat(self.expires)
 

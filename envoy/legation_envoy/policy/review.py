@@ -30,14 +30,17 @@ class Review:
         self.now = datetime.now(UTC)
 
     def requests(self, digest: str = "") -> Iterator[tuple[Subject, Proposal] | Damaged]:
-        """Yields those that wait or, given the start of a digest, those that have it, also long after a decision."""
+        """Yields those that wait or, given the start of a digest, those that have it, also long after a decision.
+
+        Experiments that differ only in name or sites have one digest, and so one decision.
+        """
         kept = (own for own in self.approvals.sources.digests() if own.startswith(digest)) if digest else ()
         seen = set()
         for request in itertools.chain(self.approvals.requests.read(), map(self.approvals.sources.get, kept)):
             if isinstance(request, Damaged):
                 yield request
-            elif request and (subject := Subject.of(request)).digest not in seen:
-                seen.add(subject.digest)
+            elif request and ((subject := Subject.of(request)).digest, subject.experiment) not in seen:
+                seen.add((subject.digest, subject.experiment))
                 if subject.digest.startswith(digest) if digest else self.is_waiting(subject):
                     yield subject, request
 

@@ -101,7 +101,7 @@ def test_every_answer_has_the_content_policy(url):
 
 def test_bad_queries_get_a_message(url):
     visitor = Visitor(url).enter()
-    for path in ("/audit?time=yesterday", "/audit.csv?time=1.2.2027", "/audit?before=-1", "/?page=x"):
+    for path in ("/audit?time=2027-13-45", "/audit.csv?time=1.2.2027", "/audit?before=-1", "/?page=x"):
         response = visitor.ask(path)
         assert response.status == 400 and "expected" in response.text
 
@@ -143,6 +143,9 @@ def test_an_approval_is_for_the_digest_on_screen(cluster):
         visitor = Visitor(console.url).enter()
         [digest] = re.findall(rf"/requests/({seen}\w*)", visitor.ask("/").text)
         assert 'value="999"' not in visitor.ask(f"/requests/{digest}?rounds=999").text
+        twin = fed.submit(lambda site, w, lr: w, {}, 1, name="twin", params={"lr": 1})
+        assert awaited(twin) == seen and "also holds for" in visitor.ask(f"/requests/{digest}").text
+        twin.cancel()
         first.cancel()
         first.delete()
         second = fed.submit(lambda site, w, lr: w, {}, 1, name="study", params={"lr": 2})
