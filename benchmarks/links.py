@@ -14,13 +14,14 @@ from harness import Result, isolated, rate
 from shaped import FAR, NEAR, shaped_link
 
 import legation
+from legation_shared.streams.source import BLOCK_BYTES
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests"))
 from support import Cluster  # noqa: E402
 
 BATCHES = {"digits": 128, "photographs": 32, "volumes": 1, "table": 1024, "tokens": 64}
-WINDOW_SECONDS = 1
+WINDOW_SECONDS = 0.8
 
 
 @contextmanager
@@ -45,15 +46,18 @@ def our_stream(megabits, kind, direct=True):
 
 
 def their_stream(megabits, kind):
+    """It fetches one element in each round trip, so its elements are as large as Legation's requests."""
     (x, y), batch = getattr(real_data, kind)(), BATCHES[kind]
+
+    together = max(min(BLOCK_BYTES // x[0].nbytes, len(x)) // batch, 1) * batch
 
     def gathered(tf):
         tx, ty = tf.constant(x), tf.constant(y)
-        indices = tf.data.Dataset.range(len(x)).shuffle(len(x)).batch(batch, drop_remainder=True).repeat()
+        indices = tf.data.Dataset.range(len(x)).shuffle(len(x)).repeat().batch(together)
         return indices.map(lambda at: (tf.gather(tx, at), tf.gather(ty, at)))
 
     with shaped_link(megabits):
-        return peer_tf_service.served_rate(gathered, batch, FAR, "AUTO", WINDOW_SECONDS)
+        return peer_tf_service.served_rate(gathered, together, FAR, "AUTO", WINDOW_SECONDS)
 
 
 def our_rounds(megabits, size, rounds, compress):

@@ -73,10 +73,17 @@ class Relay:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                ends = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
-                self._sockets += ends
-                for pair in ((*ends, "in"), (*ends[::-1], "out")):
-                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+                self._join(self._listener.accept()[0])
+
+    def _join(self, caller):
+        try:
+            ends = caller, socket.create_connection(("127.0.0.1", self._port))
+        except ConnectionRefusedError:
+            caller.close()
+            return
+        self._sockets += ends
+        for pair in ((*ends, "in"), (*ends[::-1], "out")):
+            threading.Thread(target=self._carry, args=pair, daemon=True).start()
 
     def _carry(self, source, sink, direction):
         with contextlib.suppress(OSError):
@@ -84,6 +91,7 @@ class Relay:
                 sink.sendall(data)
                 self.carried[direction] += len(data)
                 time.sleep(len(data) / self.rate)
+        with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 
     def cut(self):

@@ -73,8 +73,9 @@ def test_int8_takes_a_quarter_and_stays_near(cluster, link):
 @pytest.mark.parametrize("strategy", [strategies.FedAdam(), strategies.Scaffold()], ids=repr)
 def test_int8_resumes_bit_for_bit(cluster, link, strategy):
     def counting(site, weights):
+        weights["w"][:] = train(site, weights)["w"]
         site.correct(weights, lr=0.1)
-        return train(site, weights) | {"count": weights["count"] + 2**40 + 1, "bn.running_mean": np.full(3, 0.1)}
+        return weights | {"count": weights["count"] + 2**40 + 1, "bn.running_mean": np.full(3, 0.1)}
 
     cluster.envoy("near", site(width=1000))
     fed, weights = cluster.federation(), model(1_500_000) | {"count": np.array(0), "bn.running_mean": np.zeros(3)}
