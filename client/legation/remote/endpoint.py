@@ -193,7 +193,10 @@ class _GrpcLink:
         (asked, asked_packed), before = call.sent[0], call.replies.arrived
         data, packed = receive_part(call.incoming)
         part, now = decode_part(data), call.replies.arrived
-        passage = Passage(part.size, now - max(asked, before), part.seconds, packed.seconds if packed else 0)
+        passage = Passage(part.size, now - max(asked, before), part.seconds)
+        if packed:
+            passage.packing = packed.seconds
+            passage.saved = sum(region.size - region.packed_size for region in packed.regions)
         self._gauge.note(passage, asked_packed, now)
         if part.length == len(self._owed[0][0]):
             call.sent.popleft()

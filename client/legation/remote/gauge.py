@@ -7,7 +7,9 @@ _SLOW_BYTES_A_SECOND = 200e6  # on a faster link, packing costs more than it sav
 _OVERHEAD_SECONDS = 0.002  # of a part on any link
 _FIRST_WINDOW_SECONDS = 0.015
 _WINDOW_SECONDS = 0.25
+_LEAST_WINDOW_BYTES = 1 << 20  # by which packing is judged, since small parts are never packed
 _FRESH_SECONDS = 20  # for which the rate without packing is taken to hold
+_LEAST_SAVED = 0.03
 _BUSY_SHARE = 0.35  # of the time spent packing, from which the CPU may be the limit
 
 
@@ -21,6 +23,8 @@ class Passage:
     """For which they were awaited, with nothing ahead of them."""
     loading: float = 0
     packing: float = 0
+    saved: int = 0
+    """The bytes that packing spared the link."""
 
 
 class Gauge:
@@ -38,7 +42,8 @@ class Gauge:
         window.seconds += part.seconds
         window.loading += part.loading + _OVERHEAD_SECONDS
         window.packing += part.packing
-        if window.seconds < self._length:
+        window.saved += part.saved
+        if window.seconds < self._length or (self.packs and window.size < _LEAST_WINDOW_BYTES):
             return
         if self.packs:
             self._judge_packed(window, now)
@@ -55,7 +60,8 @@ class Gauge:
 
     def _judge_packed(self, window: Passage, now: float) -> None:
         is_busy = window.packing > _BUSY_SHARE * window.seconds
-        if is_busy and now - self._measured_at > _FRESH_SECONDS:
+        is_fast = (window.size - window.saved) / window.seconds > _SLOW_BYTES_A_SECOND
+        if is_fast or (is_busy and now - self._measured_at > _FRESH_SECONDS):
             self.packs = False
-        elif is_busy and window.size / window.seconds < self._plain_rate:
+        elif window.saved < _LEAST_SAVED * window.size or (is_busy and window.size / window.seconds < self._plain_rate):
             self.packs, self._rests_until = False, now + _FRESH_SECONDS

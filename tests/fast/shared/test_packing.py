@@ -85,7 +85,7 @@ def share_packed(link, ratio=4, packing=400e6, loading=0.0, gauge=None, now=0.0)
         work = 2e6 / packing if packs else 0
         seconds = max(2e6 / (ratio if packs else 1) / link, work, loading)
         now, packed = now + seconds, packed + packs
-        gauge.note(Passage(2 * 10**6, seconds, loading, work), packs, now)
+        gauge.note(Passage(2 * 10**6, seconds, loading, work, packs * (2e6 - 2e6 / ratio)), packs, now)
     return packed / 2000
 
 
@@ -93,5 +93,6 @@ def test_a_stream_is_packed_only_while_the_link_is_the_limit():
     assert share_packed(12e6) > 0.99 and share_packed(125e6) > 0.95
     assert share_packed(1500e6) == share_packed(125e6, loading=0.05) == 0
     assert share_packed(125e6, packing=60e6) < 0.05
+    assert share_packed(125e6, ratio=1, packing=5e9) < 0.05
     share_packed(12e6, gauge=(gauge := Gauge()))
     assert share_packed(1500e6, gauge=gauge, now=1000) < 0.1
