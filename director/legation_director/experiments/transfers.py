@@ -2,10 +2,12 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from legation_shared.encoding import Buffer
 from legation_shared.experiments.blobs import Blob
-from legation_shared.experiments.changes import digest_of_block, encode_block, receive_block, spans
+from legation_shared.experiments.changes import Base, digest_of_block, encode_block, probe_of, receive_block, spans
 from legation_shared.experiments.job import Job
 from legation_shared.wire.flow import Inflow
 
@@ -16,6 +18,7 @@ class Downloads:
     def __init__(self, job: Job, held: Sequence[bytes]) -> None:
         """`held` has the digests of the blocks that the site has from earlier calls."""
         self._job, self._held = job, list(held)
+        self._probes: dict[int, Any] = {}
         self._last: weakref.ref[Blob] | None = None  # so that a site that sits out keeps no old model alive
 
     def messages(self, weights: Blob, recent: Sequence[Blob]) -> Iterator[bytes]:
@@ -23,11 +26,12 @@ class Downloads:
         last, digests, self._held = self._last and self._last(), iter(self._held), []
         self._last = weakref.ref(weights)
         for span, block in zip(spans(weights.size), weights.chunks(), strict=True):
-            base: Buffer | None = last.read(*span) if last else None
+            base = Base(self._probes[span[0]], partial(last.read, *span)) if last else None
             if held := next(digests, b""):
                 earlier = (blob.read(*span) for blob in recent if blob is not weights)
-                base = next((own for own in earlier if digest_of_block(own) == held), None)
-            yield encode_block(self._job, span[0], block, base, held)
+                base = next((Base.of(own) for own in earlier if digest_of_block(own) == held), None)
+            self._probes[span[0]] = probe_of(block)
+            yield encode_block(self._job, span[0], [block], base, held)
 
 
 class Upload:

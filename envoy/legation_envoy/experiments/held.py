@@ -7,9 +7,10 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from legation_shared.encoding import Buffer
-from legation_shared.experiments.changes import digest_of_block, encode_block, receive_block, spans
+from legation_shared.experiments.changes import Base, digest_of_block, encode_block, probe_of, receive_block, spans
 from legation_shared.experiments.job import Job
 from legation_shared.wire.flow import Inflow
 
@@ -22,6 +23,7 @@ class HeldModel:
     def __init__(self, job: Job, folder: Path) -> None:
         self.size, self._job = job.form.layout.size, job
         self._blocks: dict[int, Buffer] = {}
+        self._probes: dict[int, Any] = {}
         self._file = None
         if self.size > _MEMORY_BYTES:
             self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115 (it lives as long as this)
@@ -53,13 +55,15 @@ class HeldModel:
                 await write(partial(self._write, span[0], block))
             else:
                 self._write(span[0], block)
+            self._probes[span[0]] = probe_of(block)
             yield block
 
     async def changes(self, content: Inflow, held: Sequence[bytes], rest: int) -> AsyncIterator[Buffer]:
         """Yields what travels for an answer's weights, and then its `rest` bytes. The director has `held` already."""
         digests = iter(held)
         for start, stop in spans(self.size):
-            block = await content.read(stop - start)
-            yield encode_block(self._job, start, block, self._read(start, stop), next(digests, b""))
+            pieces = [piece async for piece in content.pieces(stop - start)]
+            base = Base(self._probes[start], partial(self._read, start, stop))
+            yield encode_block(self._job, start, pieces, base, next(digests, b""))
         async for piece in content.pieces(rest):
             yield piece

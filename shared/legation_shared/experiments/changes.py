@@ -1,8 +1,8 @@
 """Sends a model block by block, each as how it differs from a block that the receiver holds. Nothing is lost."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from legation_shared.wire.flow import CHUNK_BYTES, Inflow
 from legation_shared.wire.framing import blank, framed
 
 _LEAST_BYTES = 16 << 10  # a smaller model travels whole
-_PROBE_STRIDE = 509  # words
+_WHOLE = framed(Change(kind=Change.WHOLE))
+_PROBE_STRIDE = 1021  # words
 _LEAST_UNCHANGED = 1 / 16  # of a block, below which it goes whole
 
 Blocks = Callable[[int, int], Buffer]
@@ -55,18 +56,36 @@ def _words(block: Buffer) -> Any:
     return np.frombuffer(block, np.uint8 if len(block) % 4 else np.uint32)
 
 
-def encode_block(job: Job, start: int, block: Buffer, base: Buffer | None, held: bytes = b"") -> bytes:
+def probe_of(block: Buffer) -> Any:
+    """A few of its words, which tell whether another block has enough in common with it."""
+    return _words(block)[::_PROBE_STRIDE].copy()
+
+
+class Base(NamedTuple):
+    """A block that the receiver holds. It is read only if its probe shows that to be of use."""
+
+    probe: Any
+    read: Callable[[], Buffer]
+
+    @staticmethod
+    def of(block: Buffer) -> "Base":
+        return Base(probe_of(block), lambda: block)
+
+
+def encode_block(job: Job, start: int, pieces: Sequence[Buffer], base: Base | None, held: bytes = b"") -> bytes:
     """A frame with the bytes that follow it. `held` is the digest of what an earlier transfer left in its place."""
+    whole = b"".join([_WHOLE, *pieces])
+    block, change = memoryview(whole)[len(_WHOLE) :], Change(kind=Change.PATCHED)
     if held and held == digest_of_block(block):
         return framed(Change(kind=Change.HELD))
-    change = Change(kind=Change.PATCHED)
-    if base is not None and job.compress:
-        change.steps, base = _with_steps(job, start, block, base)
+    if base and job.compress:
+        change.steps, reached = _with_steps(job, start, block, base.read())
+        base = Base.of(reached)
+    if not base or np.count_nonzero(probe_of(block) == base.probe) < _LEAST_UNCHANGED * len(base.probe):
+        return whole
     words = _words(block)
-    if base is None or np.mean(words[::_PROBE_STRIDE] == _words(base)[::_PROBE_STRIDE]) < _LEAST_UNCHANGED:
-        return framed(Change(kind=Change.WHOLE)) + block
     change.crc = Checksum.of([block]).crc
-    if not (differs := words != _words(base)).any():
+    if not (differs := words != _words(base.read())).any():
         return framed(change)
     change.places = compress(np.packbits(differs).data)
     return framed(change) + raw_bytes(words[differs])
@@ -97,7 +116,7 @@ async def receive_block(
     """The next block. `base` and `held` read what it may refer to, and are called only if it does."""
     change, (start, stop) = await inflow.message(Change, 2 * CHUNK_BYTES), span
     if change.kind == Change.WHOLE:
-        return await inflow.read(stop - start)
+        return await inflow.view(stop - start)
     source = {Change.HELD: held, Change.PATCHED: base}.get(change.kind)
     if source is None or len(known := source(start, stop)) != stop - start:
         raise InvalidArgument("A block of weights refers to one that was never sent.")

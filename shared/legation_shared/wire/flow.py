@@ -54,6 +54,11 @@ class Inflow:
     async def read(self, size: int) -> bytes:
         return b"".join([piece async for piece in self.pieces(size)])
 
+    async def view(self, size: int) -> Buffer:
+        """The same as `read`, but without a copy where the bytes come in one piece."""
+        pieces = [piece async for piece in self.pieces(size)]
+        return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+
     async def discard(self) -> None:
         """Reads and drops all that comes, until the messages end."""
         while await self.has_more():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from legation_protos.v1.exchange_pb2 import Change
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.blobs import MemoryBlob
-from legation_shared.experiments.changes import digest_of_block, encode_block, receive_block, spans
+from legation_shared.experiments.changes import Base, digest_of_block, encode_block, receive_block, spans
 from legation_shared.experiments.quantising import rounded
 from legation_shared.experiments.weights import Layout
 from legation_shared.wire.compression import compress
@@ -44,7 +44,9 @@ def receive(job, messages, base, held=None):
 
 def travelled(job, before, after):
     """Checks that `after` arrives, and returns the bytes that it took."""
-    messages = [encode_block(job, span[0], after.read(*span), before.read(*span)) for span in spans(after.size)]
+    messages = [
+        encode_block(job, span[0], [after.read(*span)], Base.of(before.read(*span))) for span in spans(after.size)
+    ]
     assert receive(job, messages, before.read) == after.data
     return sum(map(len, messages))
 
@@ -117,7 +119,7 @@ def test_a_change_below_one_step_arrives_in_the_end():
 def test_a_block_that_is_held_is_not_sent():
     weights = {"w": np.arange(1000.0)}
     job, blob = job_for(weights), flat(weights)
-    message = encode_block(job, 0, blob.data, None, digest_of_block(blob.data))
+    message = encode_block(job, 0, [blob.data], None, digest_of_block(blob.data))
     assert len(message) < 30 and receive(job, [message], None, blob.read) == blob.data
 
 
