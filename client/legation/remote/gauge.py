@@ -10,7 +10,8 @@ _WINDOW_SECONDS = 0.25
 _LEAST_WINDOW_BYTES = 1 << 20  # by which packing is judged, since small parts are never packed
 _FRESH_SECONDS = 20  # for which the rate without packing is taken to hold
 _LEAST_SAVED = 0.03
-_BUSY_SHARE = 0.35  # of the time spent packing, from which the CPU may be the limit
+_BUSY_SHARE = 0.6  # of the time spent packing, from which the CPU may be the limit
+_BUSY_WINDOWS = 2  # in a row, as one may be a passing stall
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Gauge:
         self._window, self._length = Passage(), _FIRST_WINDOW_SECONDS
         self._plain_rate, self._measured_at = 0.0, -math.inf
         self._rests_until = -math.inf
+        self._busy_windows = 0
 
     def note(self, part: Passage, asked_packed: bool, now: float) -> None:
         if asked_packed != self.packs:
@@ -59,9 +61,11 @@ class Gauge:
         self.packs = is_slow and now >= self._rests_until
 
     def _judge_packed(self, window: Passage, now: float) -> None:
-        is_busy = window.packing > _BUSY_SHARE * window.seconds
+        self._busy_windows = self._busy_windows + 1 if window.packing > _BUSY_SHARE * window.seconds else 0
+        is_busy = self._busy_windows >= _BUSY_WINDOWS
         is_fast = (window.size - window.saved) / window.seconds > _SLOW_BYTES_A_SECOND
+        is_slower = is_busy and window.size / window.seconds < self._plain_rate
         if is_fast or (is_busy and now - self._measured_at > _FRESH_SECONDS):
-            self.packs = False
-        elif window.saved < _LEAST_SAVED * window.size or (is_busy and window.size / window.seconds < self._plain_rate):
-            self.packs, self._rests_until = False, now + _FRESH_SECONDS
+            self.packs, self._busy_windows = False, 0
+        elif is_slower or window.saved < _LEAST_SAVED * window.size:
+            self.packs, self._busy_windows, self._rests_until = False, 0, now + _FRESH_SECONDS
