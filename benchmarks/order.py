@@ -64,15 +64,16 @@ def dataloader(data, batch):
     import torch
 
     dataset = torch.utils.data.TensorDataset(*map(torch.from_numpy, arrays(*data)))
-    loader = torch.utils.data.DataLoader(dataset, batch, shuffle=True, drop_last=True)
+    batches = torch.utils.data.BatchSampler(torch.utils.data.RandomSampler(dataset), batch, drop_last=True)
+    loader = torch.utils.data.DataLoader(dataset, None, sampler=batches)  # one read for each batch, as in Legation
     return rate(itertools.chain.from_iterable(itertools.repeat(loader)), batch, seconds=0.4)
 
 
 def grain_rate(data, batch):
     import grain
-    from shards import Plain
 
-    batches = grain.MapDataset.source(Plain(*arrays(*data))).shuffle(0).repeat().batch(batch)
+    x, y = arrays(*data)
+    batches = grain.MapDataset.range(len(x)).shuffle(0).repeat().batch(batch).map(lambda at: (x[at], y[at]))
     return rate(iter(batches.to_iter_dataset(grain.ReadOptions(0, 0))), batch, seconds=0.4)
 
 

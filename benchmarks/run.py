@@ -24,7 +24,6 @@ SUITES = {
     "variety": "Other inputs",
     "interfaces": "Other interfaces",
     "consoles": "The console, with 1,000 experiments and a million audit entries",
-    "commands": "Commands",
 }
 
 if __name__ == "__main__":
