@@ -11,7 +11,7 @@ from typing import Any
 from legation_envoy.experiments.resources import SiteResources
 from legation_envoy.serving.collection import Collection
 from legation_envoy.setup.description import collection_facts, dataset_line
-from legation_shared.errors import ConfigError, LegationError
+from legation_shared.errors import ConfigError
 from legation_shared.files import read_record, revision, write_record
 from legation_shared.monitoring import meters
 
@@ -84,9 +84,10 @@ async def keep_status(resources: SiteResources) -> None:
 
 
 async def _summary(collection: Collection) -> list[str]:
-    with suppress(LegationError):
+    try:
         return (await collection.catalogue.summary())[0]
-    return []
+    except Exception as error:  # only the console needs it, so it must not stop the envoy
+        return [f"Its contents could not be summed up: {error}"]
 
 
 def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any]:
