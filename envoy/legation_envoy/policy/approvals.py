@@ -19,7 +19,7 @@ from legation_shared.audit import Audit
 from legation_shared.errors import ConfigError, Damaged, InvalidArgument, NotFound
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.proposals import Proposal
-from legation_shared.files import read_record, revision, sync_folder, taking_turns, write_record
+from legation_shared.files import read_record, revision, taking_turns, write_record
 
 
 class Approvals:
@@ -119,7 +119,8 @@ class Approvals:
             self._write_index([digest for digest in self._digests() if digest not in digests])
             for digest in digests:
                 self._path(digest).unlink(missing_ok=True)
-            sync_folder(self._folder)
+            # Again, for a new revision: an envoy that read the decisions just now still found their files.
+            self._write_index(self._digests())
 
     def _about(self, digest: str) -> dict[str, str]:
         """The user and the experiment of a decision, unless it is damaged."""
