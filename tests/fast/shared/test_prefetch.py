@@ -17,12 +17,14 @@ class Site:
     """An endpoint and its reader in one, which records what it is asked."""
 
     site, dataset = "a", "train"
-    survey = SimpleNamespace(length=20_000, free_fields=(), non_deterministic=False, draws=False)
+    survey = SimpleNamespace(
+        length=20_000, free_fields=(), non_deterministic=False, draws=False, structure=None, columns=""
+    )
 
     def __init__(self):
         self.owed, self.largest = [], 0
 
-    def connect(self):
+    def connect(self, view):
         return self
 
     def request(self, indices, seed):

@@ -109,7 +109,10 @@ def test_malformed_requests_leave_the_envoy_up(world):
 
     def read(message):
         method = DATA_SERVICE.methods_by_name["Read"]
-        return decode_part(outcome(world.identities["alice"], world.oslo, Principal("site", "oslo"), method, message))
+        reply = outcome(world.identities["alice"], world.oslo, Principal("site", "oslo"), method, message)
+        if isinstance(reply, Exception):
+            raise reply
+        return decode_part(reply)
 
     def request(indices):
         return data_pb2.ReadRequest(dataset="train", fingerprint=fingerprint, indices=indices).SerializeToString()
