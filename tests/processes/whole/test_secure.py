@@ -191,10 +191,10 @@ def start(self, record, job, *others, start=Driver.__init__):
         job = replace(job, roster={site: job.roster[site] for site in record.plan.sites})
     start(self, record, replace(job, roster={}) if job.name == "unmasked" else job, *others)
 
-def task(self, ask, validated, task=Session._task):
+def task(self, ask, *others, task=Session._task):
     if (self._driver.job.name, self._site, ask.operation) == ("two-models", "oslo", "train"):
         ask = replace(ask, common=[MemoryBlob.of(bytes(ask.common[0].size))])
-    return task(self, ask, validated)
+    return task(self, ask, *others)
 
 async def collect(self, ask, collect=Driver._collect):
     if ask.operation == self.job.name:
