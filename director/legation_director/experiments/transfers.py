@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from legation_shared.encoding import Buffer
-from legation_shared.experiments.blobs import Blob
-from legation_shared.experiments.changes import Base, digest_of_block, encode_block, probe_of, receive_block, spans
+from legation_shared.experiments.blobs import Blob, spans
+from legation_shared.experiments.changes import Base, digest_of_block, encode_block, probe_of, receive_block
 from legation_shared.experiments.job import Job
 from legation_shared.wire.flow import Inflow
 

@@ -27,6 +27,11 @@ async def offload(size: int, work: Callable[[], T]) -> T:
     return work() if size <= _INLINE_BYTES else await asyncio.to_thread(work)
 
 
+def spans(size: int, length: int = CHUNK_BYTES) -> Iterator[tuple[int, int]]:
+    """Where each block of that many bytes starts and stops."""
+    return ((start, min(start + length, size)) for start in range(0, size, length))
+
+
 class Blob:
     size: int
 
@@ -38,8 +43,8 @@ class Blob:
 
     def chunks(self, length: int = CHUNK_BYTES) -> Iterator[Buffer]:
         """All the bytes, in order."""
-        for start in range(0, self.size, length):
-            yield self.read(start, min(start + length, self.size))
+        for start, stop in spans(self.size, length):
+            yield self.read(start, stop)
 
     def verify(self) -> None:
         """Raises Damaged unless the bytes are those that were written."""

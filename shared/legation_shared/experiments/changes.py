@@ -1,7 +1,7 @@
 """Sends a model block by block, each as how it differs from a block that the receiver holds. Nothing is lost."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,11 +41,6 @@ def travels_as_changes(job: Job, operation: str) -> bool:
 def returns_as_changes(job: Job, operation: str) -> bool:
     """Whether the weights of its answer do. Under masks, all must look changed."""
     return operation == "train" and not job.roster and travels_as_changes(job, operation)
-
-
-def spans(size: int) -> Iterator[tuple[int, int]]:
-    """Where each block starts and stops."""
-    return ((start, min(start + CHUNK_BYTES, size)) for start in range(0, size, CHUNK_BYTES))
 
 
 def digest_of_block(block: Buffer) -> bytes:

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from legation_shared.encoding import Buffer, raw_bytes
-from legation_shared.experiments.blobs import Blob
+from legation_shared.experiments.blobs import Blob, spans
 from legation_shared.experiments.weights import Layout, Segment
-from legation_shared.wire.flow import CHUNK_BYTES
 
 GROUP = 128
 _MOST_STEPS = 127
@@ -84,8 +83,7 @@ def rounded(
 
     `errors` holds what the last rounding left out, from `errors_start` on. It is added to the change first.
     """
-    for start in range(0, layout.size, CHUNK_BYTES):
-        stop = min(start + CHUNK_BYTES, layout.size)
+    for start, stop in spans(layout.size):
         old_block, block, left_out = before.read(start, stop), bytearray(after.read(start, stop)), list[Buffer]()
         for part in learned_within(layout, start, stop):
             old, new = values_of(old_block, part), values_of(memoryview(block), part)

@@ -52,7 +52,7 @@ class Inflow:
             yield piece
 
     async def read(self, size: int) -> bytes:
-        return b"".join([piece async for piece in self.pieces(size)])
+        return bytes(await self.view(size))
 
     async def view(self, size: int) -> Buffer:
         """The same as `read`, but without a copy where the bytes come in one piece."""

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from legation_protos.v1.exchange_pb2 import Change
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.blobs import MemoryBlob
-from legation_shared.experiments.changes import Base, digest_of_block, encode_block, receive_block, spans
+from legation_shared.experiments.blobs import MemoryBlob, spans
+from legation_shared.experiments.changes import Base, digest_of_block, encode_block, receive_block
 from legation_shared.experiments.quantising import rounded
 from legation_shared.experiments.weights import Layout
 from legation_shared.wire.compression import compress
