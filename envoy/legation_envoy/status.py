@@ -68,11 +68,12 @@ async def keep_status(resources: SiteResources) -> None:
                 summary = summaries.get(collection.name)
                 lines = summary.result() if summary and summary.done() else []
                 described.append(_describe(collection, resources) | {"summary": lines})
-            at_work, refused = (
-                [about() for about in resources.at_work.values()],
-                list(map(list, resources.notices.refused_keys)),
+            status = Status(
+                is_attached=bool(meters["director_connected"]),
+                collections=described,
+                at_work=[about() for about in resources.at_work.values()],
+                refused_keys=list(map(list, resources.notices.refused_keys)),
             )
-            status = Status(bool(meters["director_connected"]), True, described, at_work, refused)
             if (status, revision(path)) != written:
                 with suppress(OSError):  # a full disk must not stop the envoy
                     await asyncio.to_thread(write_record, path, asdict(status))
@@ -99,7 +100,7 @@ def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any
         return described | {"trouble": f"It has failed to load: {collection.failure}" if collection.failure else ""}
     catalogue, fingerprints = collection.catalogue, collection.fingerprints()
     left = ledger.left(access.privacy, collection.name, fingerprints)
-    charges = [charge for charge in ledger.charges.values() if charge.counts_against(collection.name, fingerprints)]
+    charges = ledger.against(collection.name, fingerprints)
     report = catalogue.report()
     return described | {
         "trouble": report.trouble,

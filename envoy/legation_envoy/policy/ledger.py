@@ -64,7 +64,11 @@ class Ledger:
 
     def left(self, budget: Privacy, collection: str, fingerprints: Collection[str]) -> Left | None:
         """None if there is no budget."""
-        return _left(budget, [c for c in self.charges.values() if c.counts_against(collection, fingerprints)])
+        return _left(budget, self.against(collection, fingerprints))
+
+    def against(self, collection: str, fingerprints: Collection[str]) -> list[Charge]:
+        """The charges that count against a collection, oldest first."""
+        return [charge for charge in self.charges.values() if charge.counts_against(collection, fingerprints)]
 
     def check(self, charge: Charge, budget: Privacy) -> None:
         """Refuses what would pass the budget, beside what has been charged and what is about to be."""
