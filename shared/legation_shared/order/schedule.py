@@ -18,13 +18,13 @@ class Order:
     """The arguments that decide which samples come when."""
 
     batch_size: int
-    shuffle: bool
-    seed: int | None
-    epochs: int
-    drop_last: bool
-    num_shards: int
-    shard_index: int
-    pad_last_batch: bool
+    shuffle: bool = False
+    seed: int | None = None
+    epochs: int = 1
+    drop_last: bool = False
+    num_shards: int = 1
+    shard_index: int = 0
+    pad_last_batch: bool = False
 
 
 class Span(NamedTuple):
