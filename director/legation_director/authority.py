@@ -24,6 +24,12 @@ def revocations(database: sqlite3.Connection) -> dict[str, int]:
     return dict(database.execute("SELECT name, count(*) FROM keys WHERE role = 'user' AND withdrawn GROUP BY name"))
 
 
+def withdraw(database: sqlite3.Connection, who: Principal) -> None:
+    """Ends a member's keys and open invitations, within the caller's transaction."""
+    database.execute("UPDATE invitations SET expires = 0 WHERE role = ? AND name = ?", who)
+    database.execute("UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ?", who)
+
+
 class Authority:
     def __init__(self, home: Home, database: sqlite3.Connection, audit: Audit, days: float) -> None:
         self._home, self._database, self._audit, self.lifetime = home, database, audit, timedelta(days)
@@ -111,12 +117,12 @@ class Authority:
             raise NotFound(f'There is no {role or "user or site"} "{name:.100}". {choices(name, names)}')
         if len(found) > 1:
             raise InvalidArgument(f'"{name}" is both a user and a site. Say which with --role.')
-        with self._database as database:
-            database.execute("UPDATE invitations SET expires = 0 WHERE role = ? AND name = ?", found[0])
-            database.execute("UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ?", found[0])
+        [who] = found
+        with self._database:
+            withdraw(self._database, who)
         self._read_withdrawn()
-        self._audit.record("revoked", role=found[0].role, name=name)
-        return found[0]
+        self._audit.record("revoked", role=who.role, name=name)
+        return who
 
     def on_offer(self, caller: Caller, site: str, public_key: str) -> Principal:
         """Who the caller may enrol as. Only the key that first used an invitation may use it again."""

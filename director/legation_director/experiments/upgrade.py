@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from legation_director.authority import revocations
+from legation_director.authority import revocations, withdraw
 from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import JOB_FILE, Record, slots_file, weights_file
 from legation_shared.audit import Audit
@@ -16,6 +16,7 @@ from legation_shared.experiments.aggregation import slots_size
 from legation_shared.experiments.parsing import parse
 from legation_shared.experiments.plan import Plan
 from legation_shared.experiments.strategies import build_strategy
+from legation_shared.identity.principal import Principal
 
 
 def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
@@ -39,10 +40,11 @@ def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
 
 def _repeat_revocations(database: sqlite3.Connection, audit: Audit) -> None:
     """Version 1 cannot show that the end of its log is lost, but the audit log knows who was revoked last."""
-    latest = {(entry.get("role"), entry.get("name")): entry["event"] for entry in audit.entries() if "role" in entry}
-    for who in [who for who, event in latest.items() if event == "revoked"]:
-        database.execute("UPDATE invitations SET expires = 0 WHERE role = ? AND name = ?", who)
-        database.execute("UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ?", who)
+    entries = (entry for entry in audit.entries() if "role" in entry)
+    latest = {Principal(entry["role"], entry.get("name", "")): entry["event"] for entry in entries}
+    for who, event in latest.items():
+        if event == "revoked":
+            withdraw(database, who)
 
 
 def _add_checksums(record: Record) -> None:
