@@ -17,6 +17,7 @@ from legation_shared.identity.principal import ADMIN, DIRECTOR, Principal, check
 log = logging.getLogger("legation")
 
 MAX_INVITATION = timedelta(days=90)
+_NEWCOMER_INVITATION = timedelta(days=3)
 
 
 def revocations(database: sqlite3.Connection) -> dict[str, int]:
@@ -32,7 +33,8 @@ def withdraw(database: sqlite3.Connection, who: Principal) -> None:
 
 class Authority:
     def __init__(self, home: Home, database: sqlite3.Connection, audit: Audit, days: float) -> None:
-        self._home, self._database, self._audit, self.lifetime = home, database, audit, timedelta(days)
+        self._home, self._database, self._audit = home, database, audit
+        self.lifetime = timedelta(days)
         path = home.director / "ca.json"
         if not path.exists():
             if home.user_file.exists():
@@ -94,8 +96,9 @@ class Authority:
     def invite_newcomer(self, who: Principal, path: Path, address: str) -> None:
         """Writes an invitation, unless that name has ever enrolled: a revoked one must not come back by a restart."""
         if not self._database.execute("SELECT 1 FROM keys WHERE role = ? AND name = ?", who).fetchone():
-            public_key = certificates.public_half(key := certificates.new_key())
-            certificate = self.invite(who, public_key, timedelta(days=3).total_seconds())
+            key = certificates.new_key()
+            public_key = certificates.public_half(key)
+            certificate = self.invite(who, public_key, _NEWCOMER_INVITATION.total_seconds())
             Identity(*who, key, certificate, self._ca, address, certificates.key_id(public_key)).save(path)
 
     def renew(self, caller: Caller, public_key: str) -> str:
@@ -105,15 +108,14 @@ class Authority:
         return self._issue(caller.who, public_key, self.lifetime)
 
     def revoke(self, role: str, name: str) -> Principal:
-        """Withdraws all its keys and open invitations."""
+        """Withdraws all of a member's keys and open invitations. An empty `role` stands for either."""
         if name == ADMIN.name and role != "site":
             raise InvalidArgument("The admin cannot be revoked: its key lies in the director's home, beside the CA's.")
-        known = self._database.execute(
-            "SELECT role, name FROM keys UNION SELECT role, name FROM invitations"
-        ).fetchall()
-        found = [Principal(*row) for row in known if row[1] == name and role in ("", row[0])]
+        rows = self._database.execute("SELECT role, name FROM keys UNION SELECT role, name FROM invitations")
+        known = [who for who in map(Principal._make, rows) if role in ("", who.role)]
+        found = [who for who in known if who.name == name]
         if not found:
-            names = [row[1] for row in known if role in ("", row[0])]
+            names = [who.name for who in known]
             raise NotFound(f'There is no {role or "user or site"} "{name:.100}". {choices(name, names)}')
         if len(found) > 1:
             raise InvalidArgument(f'"{name}" is both a user and a site. Say which with --role.')
@@ -135,15 +137,23 @@ class Authority:
             return who
         query = "SELECT role, name, expires, used_by FROM invitations WHERE key_id = ?"
         row = self._database.execute(query, [caller.key_id]).fetchone()
-        if row and row[3] not in (None, certificates.key_id(public_key)):
+        expired = AccessDenied("This invitation has expired. Ask the admin for a new one.")
+        if not row:
+            raise expired
+        role, name, expires, used_by = row
+        if used_by not in (None, certificates.key_id(public_key)):
             raise AccessDenied("This invitation has already been used. Ask the admin for a new one.")
-        if not row or row[2] < time.time():
-            raise AccessDenied("This invitation has expired. Ask the admin for a new one.")
-        self._check_name(who := Principal(*row[:2]))
+        if expires < time.time():
+            raise expired
+        who = Principal(role, name)
+        self._check_name(who)
         return who
 
     def enrol(self, caller: Caller, who: Principal, public_key: str) -> str:
-        """A user may hold several keys, one for each machine. A site's new key replaces its old one."""
+        """Records a member's key, and returns its certificate.
+
+        A user may hold several keys, one for each machine. A site's new key replaces its old one.
+        """
         key_id = certificates.key_id(public_key)
         self.admit(Caller(who, key_id))
         holder = self._database.execute("SELECT role, name FROM keys WHERE id = ?", [key_id]).fetchone()
@@ -153,8 +163,9 @@ class Authority:
             database.execute("UPDATE invitations SET used_by = ? WHERE key_id = ?", [key_id, caller.key_id])
             invited = caller.who.role == "invitation"
             database.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?, 0)", [key_id, *who, invited])
-            query = "UPDATE keys SET withdrawn = 1 WHERE role = 'site' AND role = ? AND name = ? AND id != ?"
-            database.execute(query, [*who, key_id])
+            if who.role == "site":
+                query = "UPDATE keys SET withdrawn = 1 WHERE role = ? AND name = ? AND id != ?"
+                database.execute(query, [*who, key_id])
         self._read_withdrawn()
         self._audit.record("enrolled", role=who.role, name=who.name, key=key_id)
         return self._issue(who, public_key, self.lifetime)
@@ -163,7 +174,8 @@ class Authority:
         check_name(*who)
         query = "SELECT name FROM keys WHERE role = ? AND name = ? COLLATE NOCASE"
         taken = [row[0] for row in self._database.execute(query, who)]
-        taken += [ADMIN.name] if (who.role, who.name.lower()) == ADMIN else []
+        if (who.role, who.name.lower()) == ADMIN:
+            taken.append(ADMIN.name)
         if taken and taken[0] != who.name:
             raise Conflict(f'The name of {who} differs from "{taken[0]}" only in letter case. Choose another.')
 
