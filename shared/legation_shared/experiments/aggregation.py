@@ -45,7 +45,8 @@ def _refuse_unless(fine: Vector, values: Vector, layout: Layout, part: Segment) 
 
 
 def slots_size(layout: Layout, strategy: Strategy) -> int:
-    return 8 * strategy.slots * sum((s.stop - s.start) // s.dtype.itemsize for s in layout.segments if s.learned)
+    """The bytes of a float64 for each slot of each learned number."""
+    return 8 * strategy.slots * sum(segment.length for segment in layout.segments if segment.learned)
 
 
 @np.errstate(all="ignore")  # what overflows is refused, by name
@@ -112,15 +113,15 @@ def _gram(layout: Layout, updates: Sequence[Update], model: Blob) -> Vector:
 
 def sums_size(layout: Layout) -> int:
     """The bytes of a float64 for each number."""
-    return 8 * sum((segment.stop - segment.start) // segment.dtype.itemsize for segment in layout.segments)
+    return 8 * sum(segment.length for segment in layout.segments)
 
 
 def _with_sums(layout: Layout, sums: Blob | None) -> Iterator[tuple[Segment, Vector]]:
     """Each slice, with its stretch of `sums`. None stands for zeros."""
     done = 0
     for part in slices(layout):
-        size = 8 * (part.stop - part.start) // part.dtype.itemsize
-        yield part, np.frombuffer(sums.read(done, done + size)) if sums else np.zeros(size // 8)
+        size = 8 * part.length
+        yield part, np.frombuffer(sums.read(done, done + size)) if sums else np.zeros(part.length)
         done += size
 
 

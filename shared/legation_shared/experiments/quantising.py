@@ -73,7 +73,7 @@ def stepped(before: Any, steps: Steps) -> Any:
 
 def errors_size(layout: Layout) -> int:
     """The bytes of a float32 for each learned value."""
-    return sum(4 * (part.stop - part.start) // part.dtype.itemsize for part in layout.segments if part.learned)
+    return 4 * sum(part.length for part in layout.segments if part.learned)
 
 
 def rounded(

@@ -39,6 +39,11 @@ class Segment(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def length(self) -> int:
+        """In numbers, where `start` and `stop` count bytes."""
+        return (self.stop - self.start) // self.dtype.itemsize
+
 
 class Layout:
     """Tensors lie grouped by dtype, widest first, so each is aligned and many small ones cost no more than one."""

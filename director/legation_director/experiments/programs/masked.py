@@ -56,8 +56,7 @@ class _Mean:
 
     def __call__(self, block: Segment) -> Vector:
         at, scale = self._places[block.start]
-        length = (block.stop - block.start) // block.dtype.itemsize
-        current = aggregation.read(self._current, block) if self._current else np.zeros(length, block.dtype)
+        current = aggregation.read(self._current, block) if self._current else np.zeros(block.length, block.dtype)
         if not scale.limbs:
             return current
         mean = fixed_point.decode(block, self._messages.total(at), self._examples, scale)

@@ -124,8 +124,8 @@ def finite(values: Vector) -> Vector:
 
 
 def shape_of(block: Segment, scale: Scale) -> tuple[int, int]:
-    """Of its encoded vector. After integers comes their weight."""
-    return scale.limbs, (block.stop - block.start) // block.dtype.itemsize + (not block.is_float)
+    """The shape of a block's encoded vector. After integers comes their weight."""
+    return scale.limbs, (block.length if block.is_float else block.length + 1)
 
 
 def encode(block: Segment, values: Vector, examples: float, scale: Scale) -> Wide:
