@@ -16,6 +16,11 @@ Expected = Layout | range
 """One part of an answer: tensors that are finite wherever the part sent in its place is, or bytes of such a size."""
 
 
+def exactly(size: int) -> range:
+    """Expects that many bytes."""
+    return range(size, size + 1)
+
+
 @dataclass(frozen=True)
 class Failure:
     text: str

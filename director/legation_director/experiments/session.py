@@ -5,7 +5,7 @@ import itertools
 from collections.abc import AsyncGenerator, Iterable
 
 from legation_director.experiments.driver import Driver
-from legation_director.experiments.exchange import Answer, Ask, Failure
+from legation_director.experiments.exchange import Answer, Ask, Failure, exactly
 from legation_director.experiments.stage import SiteStatus, Stage
 from legation_director.experiments.transfers import Downloads, Upload
 from legation_protos.v1 import exchange_pb2 as pb
@@ -208,7 +208,7 @@ class Session:
     async def _part(self, stage: Stage, at: int, size: int, earlier: Upload | None) -> Blob:
         ask, job = stage.ask, self._driver.job
         expected = ask.answer[at]
-        sizes = range(expected.size, expected.size + 1) if isinstance(expected, Layout) else expected
+        sizes = exactly(expected.size) if isinstance(expected, Layout) else expected
         if size not in sizes:
             wanted = f"at most {sizes[-1]:,}" if len(sizes) > 1 else f"{sizes[0]:,}"
             raise InvalidArgument(f"It returned {size:,} bytes; expected {wanted}.")

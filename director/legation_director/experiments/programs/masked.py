@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from legation_director.experiments.exchange import Answers, Ask
+from legation_director.experiments.exchange import Answers, Ask, exactly
 from legation_director.experiments.programs.gathering import Gathered
 from legation_director.experiments.programs.pooling import Scores
 from legation_director.experiments.programs.ranking import Ranges, pooled_areas
@@ -125,8 +125,7 @@ class MaskedGathering:
 
 
 def _step(after: Ask, name: str, request: bytes, shapes: Shapes) -> Generator[Ask, Answers, _Messages]:
-    size = summary.size_of(shapes)
-    expected = [range(size, size + 1)]
+    expected = [exactly(summary.size_of(shapes))]
     answers = yield Ask(
         name, after.round, after.sites, after.quorum, [MemoryBlob.of(request)], expected, is_masked=True
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from legation_director.experiments.exchange import Answers, Ask
+from legation_director.experiments.exchange import Answers, Ask, exactly
 from legation_protos.v1.exchange_pb2 import Metric
 from legation_shared.encoding import encode, raw_bytes
 from legation_shared.experiments.blobs import JoinedBlob, MemoryBlob
@@ -89,7 +89,7 @@ def pooled_areas(
         ranges = {name: found.narrowed() for name, found in ranges.items()}
         edges = [MemoryBlob.of(raw_bytes(found.starts)) for found in ranges.values()]
         quorum = replace(after.quorum, sites=after.quorum.sites and min(after.quorum.sites, len(sites)))
-        sizes = [range(2 * part.size, 2 * part.size + 1) for part in edges]
+        sizes = [exactly(2 * part.size) for part in edges]  # two counts for each edge
         names = MemoryBlob.of(b"".join(encode(list(ranges))))
         counts, sites = yield from count(Ask("rank", after.round, sites, quorum, [names, *edges], sizes))
         for name, found in ranges.items():
