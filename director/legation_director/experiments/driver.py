@@ -46,7 +46,8 @@ class Driver:
 
     def __init__(self, record: Record, job: Job, store: Store, members: Members) -> None:
         self.record, self.job = record, job
-        self._store, self.members, self._plan = store, members, record.plan
+        self._store, self.members = store, members
+        self._plan = record.plan
         self._program = program_for(job, record.plan, self._allocate)
         self.stage: Stage | None = None
         self.stages = Changes()
@@ -65,13 +66,13 @@ class Driver:
         self.idle_since = asyncio.get_running_loop().time()
         self.has_ended = False
         self._states = dict(record.progress.states)
-        self._states_before = self._states  # the last task that a worker ran
+        self._states_before = self._states  # as they were before the last task that a worker ran
         self._news = Changes()
         self._progress = record.progress  # may be one round ahead of the record's
         if self._progress.sites not in ([], self._plan.sites):  # it is stored only with a round of the new sites
             self._progress = self._progress.with_sites(self._plan.sites)
         self.recent_weights: deque[Blob] = deque(maxlen=2)
-        """Those that sites may hold."""
+        """The last weights that were sent, which sites may still hold."""
         self._call: Blob | None = None
         self._call_terms: Signed | None = None
         self._committing: asyncio.Task[None] | None = None
@@ -159,7 +160,8 @@ class Driver:
         if stage is self.stage and stage.tally.awaits(site):
             stage.answers[site] = answer
             stage.tally.answered.add(site)
-            self._states[site], self.deaths[site] = state, 0
+            self._states[site] = state
+            self.deaths[site] = 0
             self.notify()
 
     def refuse(self, site: str, failure: Failure, final: bool = False) -> None:
@@ -183,6 +185,7 @@ class Driver:
             self.notify()
 
     def spool(self, size: int) -> Blob:
+        """An empty blob for bytes that arrive, in memory if as many from every site would fit."""
         parts = 2 if self.job.controls else 1
         in_memory = size * parts * len(self._plan.sites) <= MEMORY_BYTES
         return PiecesBlob(size) if in_memory else FileBlob.temporary(self.record.folder, size)
@@ -219,8 +222,8 @@ class Driver:
             self.abandon(error)
         if self._committing:
             await self._committing
-        is_done = self._program.is_done(self.record.progress)
-        self._halt = self._halt if self._halt and not is_done else _Halt("finished")
+        if not self._halt or self._program.is_done(self.record.progress):
+            self._halt = _Halt("finished")
         await self._end(self._halt)
 
     def release(self) -> None:
@@ -254,7 +257,7 @@ class Driver:
                 await self._until_called()
             state, report = await self._play(replace(state, progress=self._progress, call=self._call))
             await self._commit(state.progress, report)
-            del report
+            del report  # frees its blobs before the next round
 
     async def _stored_state(self) -> State:
         record, done = self.record, self.record.progress.round
@@ -277,7 +280,8 @@ class Driver:
 
     async def _play(self, state: State) -> tuple[State, Report]:
         """Takes the program through one round. Its steps between the asks run off the event loop if they are large."""
-        steps, answers = self._program.round(state), None
+        steps = self._program.round(state)
+        answers = None
         while True:
             size = state.weights.size * (1 + len(answers or ()))
             step = await offload(size, partial(_advance, steps, answers))
@@ -297,7 +301,8 @@ class Driver:
                 self.note(f'Round {progress.round}: "{name}" is NaN at {_named(site)}, which its mean leaves out.')
         if progress.round:  # validating the first weights leaves no trace on later rounds
             progress = replace(progress, states=dict(self._states), data=dict(self.data))
-        self._progress, self._call = progress, None
+        self._progress = progress
+        self._call = None
         self._committing = asyncio.create_task(self._write(progress, report))
 
     async def _write(self, progress: Progress, report: Report) -> None:
@@ -312,6 +317,7 @@ class Driver:
         self.commits.announce()
 
     async def _collect(self, ask: Ask) -> Answers:
+        """Puts an ask to the sites, and returns their answers once there are enough."""
         if ask.is_repeat:
             self.note(f"Round {ask.round}, {ask.operation}: a site has lost its masks, so all sites repeat the task.")
             self._states = dict(self._states_before)
@@ -319,37 +325,48 @@ class Driver:
             self._states_before = dict(self._states)
         if travels_as_changes(self.job, ask.operation) and ask.common[0] not in self.recent_weights:
             self.recent_weights.append(ask.common[0])
-        clock = asyncio.get_running_loop().time
-        tally = Tally(dict.fromkeys(ask.sites), ask.quorum, clock() + (ask.quorum.seconds or math.inf))
+        tally = Tally(dict.fromkeys(ask.sites), ask.quorum, _deadline(ask.quorum))
         tally.failed = {site: failure for site, failure in self.unfit.items() if site in tally.sites}
         self.stage = stage = Stage(ask, tally)
-        for site in () if stage.is_task else ask.sites:
-            self._count_if_ready(stage, site)
+        if not stage.is_task:
+            for site in ask.sites:
+                self._count_if_ready(stage, site)
         self.stages.announce()
-        was_queued = False
         try:
-            while not self._halt:
-                if self.queued or was_queued:  # that time does not count
-                    tally.deadline = clock() + (ask.quorum.seconds or math.inf)
-                was_queued = bool(self.queued)
-                away = stage.absences(self.statuses, self.members) if self._has_enough(tally) else ()
-                verdict = tally.verdict(away, now := clock())
-                if isinstance(verdict, Failure):
-                    raise _Halt("failed", verdict)
-                if verdict == "close":
-                    if stage.is_task and (missing := tally.missing()):
-                        self.note(f"Round {ask.round}, {ask.operation}: went on without {', '.join(missing)}.")
-                    return dict(sorted(stage.answers.items()))
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(tally.deadline if now < tally.deadline < math.inf else None):
-                        await self._news.next()
-            raise self._halt
+            await self._until_closed(stage)
+            if stage.is_task and (missing := tally.missing()):
+                self.note(f"Round {ask.round}, {ask.operation}: went on without {', '.join(missing)}.")
+            return dict(sorted(stage.answers.items()))
         finally:
-            tally.sites, stage.answers, stage.uploads = [], {}, {}
+            tally.sites = []  # so that it awaits none
+            stage.answers, stage.uploads = {}, {}
             self.stages.announce()
 
-    def _has_enough(self, tally: Tally) -> bool:
-        return len(tally.answered) >= (tally.quorum.sites or math.inf)
+    async def _until_closed(self, stage: Stage) -> None:
+        """Waits until the ask is over. Raises if it fails, or the experiment is stopped."""
+        tally = stage.tally
+        was_queued = False
+        while not self._halt:
+            if self.queued or was_queued:  # that time does not count
+                tally.deadline = _deadline(tally.quorum)
+            was_queued = bool(self.queued)
+            has_enough = len(tally.answered) >= (tally.quorum.sites or math.inf)
+            away = stage.absences(self.statuses, self.members) if has_enough else ()
+            now = asyncio.get_running_loop().time()
+            verdict = tally.verdict(away, now)
+            if isinstance(verdict, Failure):
+                raise _Halt("failed", verdict)
+            if verdict == "close":
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(tally.deadline if now < tally.deadline < math.inf else None):
+                    await self._news.next()
+        raise self._halt
+
+
+def _deadline(quorum: Quorum) -> float:
+    """When an ask that starts now runs out."""
+    return asyncio.get_running_loop().time() + (quorum.seconds or math.inf)
 
 
 def _named(site: str) -> str:
