@@ -24,6 +24,8 @@ from legation_shared.wire.server import OpenCall
 MAX_DEATHS = 5  # in a row
 LEAST_START_SECONDS = 15  # however short the round_timeout, a worker has this long to import its code
 
+_MAX_STATUS = 200  # characters
+
 DATA_REFUSALS = {
     "data": "Its data has changed since round 1. Submit again from exp.weights().",
     "home": (
@@ -46,7 +48,7 @@ class Session:
         self._ended = False
 
     def end(self) -> None:
-        """Also stops the task in hand, at the site."""
+        """Ends the call, which also stops the task in hand at the site."""
         if not self._ended:
             self._ended = True
             if self._stage and self._stage.tally.awaits(self._site) and not self._driver.queued:
@@ -108,12 +110,14 @@ class Session:
         return stage
 
     def _task(self, ask: Ask, validated: int | None, held: list[bytes]) -> Iterable[bytes]:
-        """A worker keeps the weights that it `validated`, so the next round need not send them again."""
+        """The messages of a task. A worker keeps the weights of the round that it `validated`, so they are not sent."""
         task = self._driver.task_for(ask, self._site)
         task.reuse = ask.operation == "train" and validated == ask.round - 1
         task.held.extend(held)
-        if task.reuse or not travels_as_changes(self._driver.job, ask.operation):
-            return outflow(task, JoinedBlob(ask.common[1:] if task.reuse else ask.common).chunks())
+        if task.reuse:
+            return outflow(task, JoinedBlob(ask.common[1:]).chunks())
+        if not travels_as_changes(self._driver.job, ask.operation):
+            return outflow(task, JoinedBlob(ask.common).chunks())
         changes = self._downloads.messages(ask.common[0], list(self._driver.recent_weights))
         return outflow(task, itertools.chain(changes, JoinedBlob(ask.common[1:]).chunks()))
 
@@ -128,7 +132,7 @@ class Session:
         return not self._stage or self._stage.tally.awaits(self._site)
 
     async def _until_ready(self) -> bool:
-        """Whether the site has become ready, with the data that it had in round 1."""
+        """Waits for the site's worker. Returns whether it is ready, with the data that it had in round 1."""
         driver, site = self._driver, self._site
         timeout = driver.record.plan.round_timeout
         seconds = timeout and max(timeout, LEAST_START_SECONDS)
@@ -142,7 +146,8 @@ class Session:
         if cause := mismatch(driver.data.get(site, reply.ready), reply.ready):
             self._fail(pb.Failure(text=DATA_REFUSALS[cause], final=True))
             return False
-        driver.data[site], self._is_ready = reply.ready, True
+        driver.data[site] = reply.ready
+        self._is_ready = True
         self._downloads = Downloads(driver.job, reply.held)
         driver.failed_to_start.discard(site)
         driver.set_status(site, SiteStatus("ready"))
@@ -170,7 +175,7 @@ class Session:
                 return None
             if kind not in ("awaiting", "stalled", "progress"):
                 raise InvalidArgument(f"It replied with {kind}; expected {wanted}.")
-            text = getattr(reply, kind)[:200]
+            text = getattr(reply, kind)[:_MAX_STATUS]
             has_reason = bool(text)
             self._pass_on(kind, text)
 
@@ -186,7 +191,7 @@ class Session:
         self._driver.set_status(self._site, status)
 
     async def _take_answer(self, stage: Stage, earlier: Upload | None) -> bool:
-        """Whether the worker can take another task."""
+        """Receives and checks an answer, and hands it to the driver. Returns whether the worker can go on."""
         reply = await self._expect("answer")
         if reply is None:
             return False
@@ -197,7 +202,8 @@ class Session:
         if answer.state:
             check_id(answer.state)
         is_lost = answer.is_lost and ask.operation in STEPS
-        if len(answer.sizes) != (expected := 0 if is_lost else len(ask.answer)):
+        expected = 0 if is_lost else len(ask.answer)
+        if len(answer.sizes) != expected:
             raise InvalidArgument(f"It returned {len(answer.sizes)} part(s); expected {expected}.")
         parts = [await self._part(stage, at, size, earlier) for at, size in enumerate(answer.sizes)]
         self._stage = None
@@ -226,9 +232,8 @@ class Session:
     def _where(self) -> str:
         if self._stage:
             return f'Site "{self._site}", round {self._stage.ask.round}, {self._stage.ask.operation}'
-        return f'Site "{self._site}", ' + (
-            "on starting again" if self._driver.record.progress.round else "before round 1"
-        )
+        when = "on starting again" if self._driver.record.progress.round else "before round 1"
+        return f'Site "{self._site}", {when}'
 
     def _count_death(self, cause: str, withheld: str) -> None:
         deaths = self._driver.deaths[self._site] = self._driver.deaths.get(self._site, 0) + 1

@@ -13,7 +13,7 @@ from legation_shared.wire.flow import Inflow
 
 
 class Downloads:
-    """For one call."""
+    """Sends weights to a site over one call, and remembers what it was sent last."""
 
     def __init__(self, job: Job, held: Sequence[bytes]) -> None:
         """`held` has the digests of the blocks that the site has from earlier calls."""
@@ -22,8 +22,10 @@ class Downloads:
         self._last: weakref.ref[Blob] | None = None  # so that a site that sits out keeps no old model alive
 
     def messages(self, weights: Blob, recent: Sequence[Blob]) -> Iterator[bytes]:
-        """`recent` are the weights that the blocks from earlier calls may belong to."""
-        last, digests, self._held = self._last and self._last(), iter(self._held), []
+        """Yields a message for each block. `recent` are the weights that blocks from earlier calls may belong to."""
+        digests = iter(self._held)
+        self._held = []  # these weights take their place
+        last = self._last() if self._last else None
         self._last = weakref.ref(weights)
         for span, block in zip(spans(weights.size), weights.chunks(), strict=True):
             base = Base(self._probes[span[0]], partial(last.read, *span)) if last else None
@@ -38,7 +40,8 @@ class Upload:
     """The weights of an answer, as far as they have come."""
 
     def __init__(self, blob: Blob) -> None:
-        self.blob, self._filled = blob, 0
+        self.blob = blob
+        self._filled = 0
 
     def digests(self) -> list[bytes]:
         return [digest_of_block(self.blob.read(*span)) for span in spans(self._filled)]
@@ -47,7 +50,7 @@ class Upload:
         return self.blob.read(start, stop) if stop <= self._filled else b""
 
     async def receive(self, job: Job, inflow: Inflow, given: Blob, earlier: "Upload | None") -> None:
-        """`given` are the weights of the task, and `earlier` an answer to it that was cut."""
+        """Fills the blob. `given` are the weights of the task, and `earlier` an answer to it that was cut."""
         for span in spans(self.blob.size):
             self.blob.append(await receive_block(job, inflow, span, given.read, earlier._read if earlier else None))
             self._filled = span[1]
