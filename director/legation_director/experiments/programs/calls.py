@@ -17,7 +17,8 @@ class Calling:
     slots_size = 0
 
     def __init__(self, job: Job, plan: Plan) -> None:
-        self.operations, self._sites = list(job.functions), plan.sites
+        self.operations = list(job.functions)
+        self._sites = plan.sites
 
     def is_done(self, progress: Progress) -> bool:
         return self.operations == ["run"] and progress.round > 0

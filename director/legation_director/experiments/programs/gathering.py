@@ -24,7 +24,7 @@ class Gathering(Protocol):
     def gather(self, ask: Ask) -> Generator[Ask, Answers, Gathered]: ...
 
     def shown(self, rows: list[Row]) -> list[Row]:
-        """Those that are stored."""
+        """Picks the rows that are stored."""
 
 
 class OpenGathering:

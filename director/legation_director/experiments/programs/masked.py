@@ -38,7 +38,8 @@ class _Messages:
 
     def __init__(self, answers: Answers, shapes: Shapes) -> None:
         self._blobs = [answer.parts[0] for answer in answers.values()]
-        self._shapes, self._offsets = shapes, list(summary.offsets(shapes))
+        self._shapes = shapes
+        self._offsets = list(summary.offsets(shapes))
         masks.require_cancelled(blob.read(*self._offsets[0]) for blob in self._blobs)
 
     def total(self, at: int) -> Wide:
@@ -78,7 +79,7 @@ class MaskedGathering:
         return [row for row in rows if row["site"] is None]
 
     def _scores(self, ask: Ask, totals: Totals, pooled: list[str]) -> Generator[Ask, Answers, Scores]:
-        """Each site gets a row with the totals, which records that it took part."""
+        """Turns the totals into rows. Each site gets a copy, which records that it took part."""
         ranges = {name: Ranges.even(counts, summary.AUC_SHIFT) for name, counts in totals.ranges.items()}
         areas, _ = yield from pooled_areas(ask, ranges, list(ask.sites), self._count)
         values = {"num_examples": totals.examples, **totals.values, **areas}
@@ -105,10 +106,13 @@ class MaskedGathering:
 
     def _steps(self, ask: Ask, offers: Offers) -> Generator[Ask, Answers, tuple[Totals, list[_Mean], list[str]]]:
         layouts = layouts_of(self._job, ask.operation)
-        codec, by_part = Codec.of(layouts, len(ask.sites)), [list(aggregation.slices(layout)) for layout in layouts]
+        codec = Codec.of(layouts, len(ask.sites))
+        by_part = [list(aggregation.slices(layout)) for layout in layouts]
         blocks = [block for part in by_part for block in part]
         metrics = summary.agreed([strictly_parsed(Offer, signed.content) for signed in offers.offers], FEWEST_IN_A_SUM)
-        counts = sum(part.size for part in ask.common[1:]) // 4 if ask.operation == "rank" else 0
+        counts = 0
+        if ask.operation == "rank":  # two for each edge, which has 8 bytes
+            counts = 2 * sum(edges.size for edges in ask.common[1:]) // 8
         form = Summary(metrics, counts, len(blocks) * codec.flags_in_a_block)
         messages = yield from _step(ask, SUMMARY, offers.SerializeToString(), form.shapes())
         totals = form.decode([messages.total(at) for at in range(1, len(form.shapes()))])
@@ -117,10 +121,12 @@ class MaskedGathering:
         if any(scale.limbs for scale in scales):
             shapes = [masks.CHECK_SHAPE, *map(fixed_point.shape_of, blocks, scales)]
             messages = yield from _step(ask, VALUES, np.array(scales, "<i2").tobytes(), shapes)
-        means, numbered = [], enumerate(scales, 1)
+        means = []
+        numbered = enumerate(scales, 1)  # vector 0 is the check
         for at, part in enumerate(by_part):
             places = {block.start: next(numbered) for block in part}
-            means.append(_Mean(messages, places, totals.examples, None if at else ask.common[0]))
+            current = ask.common[0] if at == 0 else None
+            means.append(_Mean(messages, places, totals.examples, current))
         return totals, means, [metric.name for metric in metrics if metric.kind]
 
 

@@ -64,7 +64,7 @@ def pool(ask: Ask, answers: Answers) -> Generator[Ask, Answers, Scores]:
 
 
 def _without_empty_sums(answers: Answers) -> Answers:
-    """At a site without examples, `sum` over the batches gives a plain 0 where the others give a pooled metric."""
+    """Drops the plain 0 that `sum` over no batches gives at one site, where the others give a pooled metric."""
     pooled = {metric.name for answer in answers.values() for metric in answer.metrics if metric.kind}
     kept = dict(answers)
     for site, answer in answers.items():

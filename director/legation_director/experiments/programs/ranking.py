@@ -22,7 +22,7 @@ _SPLIT_BITS = 4  # a range is split in 16
 
 @dataclass(frozen=True)
 class Ranges:
-    """Those that hold any score, in order."""
+    """The ranges that hold any score, in order."""
 
     starts: Any
     bits: Any
@@ -53,7 +53,7 @@ class Ranges:
         return bool(self._doubts().sum() <= TOLERANCE)
 
     def narrowed(self) -> "Ranges":
-        """With the most doubtful ones split, and no counts yet."""
+        """Splits the most doubtful ranges. The result has no counts yet."""
         if self.is_certain():
             return self
         doubts = self._doubts()

@@ -39,5 +39,5 @@ class ScaffoldTraining(Training):
 
 
 def _sums(state: State) -> Blob | None:
-    """None stands for zeros, from which the control variates also start again when the sites change."""
+    """The weighted sum of the control variates. None stands for zeros: at first, and once the sites change."""
     return state.slots if state.progress.examples else None

@@ -23,11 +23,12 @@ class Training:
 
     def __init__(self, job: Job, plan: Plan, allocate: Allocate) -> None:
         self.operations = list(job.functions) if plan.rounds else ["validate"]
-        self._plan, self._form, self._is_rounded = plan, job.form, bool(job.compress)
+        self._plan = plan
+        self._form = job.form
+        self._is_rounded = bool(job.compress)
         self._allocate_kept = allocate
-        # What is combined is not yet what is kept, if it is rounded first.
-        self._allocate: Allocate = (lambda _, size, __: allocate("", size, b"")) if job.compress else allocate
-        self._strategy, self._quorum = build_strategy(*plan.strategy), Quorum(plan.min_sites, plan.round_timeout)
+        self._strategy = build_strategy(*plan.strategy)
+        self._quorum = Quorum(plan.min_sites, plan.round_timeout)
         self._gathering: Gathering = MaskedGathering(job) if job.roster else OpenGathering()
         self._header = job.form.layout.safetensors_header()
         self._errors_size = quantising.errors_size(job.form.layout) if job.compress else 0
@@ -82,6 +83,12 @@ class Training:
             for error in errors:
                 slots.append(error)
         return State(after.progress, weights, slots)
+
+    def _allocate(self, name: str, size: int, header: bytes) -> Blob:
+        """An empty blob for what is combined. That is not yet what is kept, if it is rounded first."""
+        if self._is_rounded:
+            return self._allocate_kept("", size, b"")
+        return self._allocate_kept(name, size, header)
 
     def _parts(self, state: State) -> tuple[Sequence[Blob], Sequence[Expected]]:
         """What a site gets to train, and what it gives back."""
