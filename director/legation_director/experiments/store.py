@@ -45,7 +45,8 @@ class Store:
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.home = folder
-        self._folder, self._reader = private_folder(folder / "experiments"), database
+        self._folder = private_folder(folder / "experiments")
+        self._reader = database
         self._thread = ThreadPoolExecutor(1, "legation-store")
         self._writer = self._thread.submit(second_connection, folder).result()
         self._unstored: dict[str, list[tuple[float, str, str]]] = {}  # events that the disk refused
@@ -58,7 +59,7 @@ class Store:
         self._thread.shutdown()
 
     def _renew_reserve(self) -> None:
-        """Space that is given up to record that the disk is full."""
+        """Sets space aside, which is given up to record that the disk is full."""
         with suppress(OSError):
             if not self._reserve.exists():
                 with replacing(self._reserve) as file:
@@ -71,8 +72,10 @@ class Store:
         query = "SELECT id, name, user, plan, progress, outcome, failure FROM experiments ORDER BY rowid"
         for key, name, user, plan, progress, outcome, failure in self._reader.execute(query):
             if not (self._folder / f"{key}.deleted").exists():
-                known = parse(Plan, json.loads(plan)), self._folder / key, parse(Progress, json.loads(progress))
-                records[key] = Record(key, name, user, *known, outcome, failure and Failure(*json.loads(failure)))
+                plan = parse(Plan, json.loads(plan))
+                progress = parse(Progress, json.loads(progress))
+                failure = Failure(*json.loads(failure)) if failure else None
+                records[key] = Record(key, name, user, plan, self._folder / key, progress, outcome, failure)
         for key, name, *checksum in self._reader.execute("SELECT experiment, name, size, crc FROM files"):
             if key in records:
                 records[key].files[name] = Checksum(*checksum)
@@ -111,8 +114,9 @@ class Store:
         def add() -> None:
             self._finish_deletions()
             self._renew_reserve()
+            buffers = encode(job.stored())
             with replacing(record.folder / JOB_FILE) as file:
-                file.writelines(buffers := encode(job.stored()))
+                file.writelines(buffers)
             record.files[JOB_FILE] = Checksum.of(buffers)
             sync_folder(self._folder)
             values = record.id, record.name, record.user, json.dumps(vars(record.plan)), record.progress.to_json()
@@ -140,9 +144,8 @@ class Store:
         before = record.progress
         older = {progress.round - record.plan.keep_rounds, before.best_round}
         stale = [weights_file(number) for number in older if not progress.keeps(record.plan, number)]
-        stale = [
-            name for name in (*stale, slots_file(before.round), results_file(before.round)) if name in record.files
-        ]
+        stale += [slots_file(before.round), results_file(before.round)]
+        stale = [name for name in stale if name in record.files]
         statements: list[Statement] = [*_naming(record, saved), *_forgetting(record, stale)]
         statements.append(("UPDATE experiments SET progress = ? WHERE id = ?", [progress.to_json(), record.id]))
         if rows:
@@ -197,17 +200,13 @@ class Store:
         """Adds to the experiment's log, in order with the other writes but without waiting."""
         event = time.time(), text, private
         oldest = "SELECT rowid FROM events WHERE experiment = ? ORDER BY rowid DESC LIMIT 1 OFFSET ?"
+        trim = f"DELETE FROM events WHERE experiment = ? AND rowid <= ({oldest})", [record.id, record.id, MAX_EVENTS]
 
         def add() -> None:
             events = [*self._unstored.get(record.id, ()), event][-MAX_EVENTS:]
+            inserts = [("INSERT INTO events VALUES (?, ?, ?, ?)", [record.id, *event]) for event in events]
             try:
-                self._transact(
-                    *(("INSERT INTO events VALUES (?, ?, ?, ?)", [record.id, *event]) for event in events),
-                    (
-                        f"DELETE FROM events WHERE experiment = ? AND rowid <= ({oldest})",
-                        [record.id, record.id, MAX_EVENTS],
-                    ),
-                )
+                self._transact(*inserts, trim)
             except sqlite3.Error as error:
                 log.error('A log entry of experiment "%s" could not be stored (%s): %s', record.name, error, text)
                 self._unstored[record.id] = events
@@ -217,7 +216,7 @@ class Store:
         self._thread.submit(add)
 
     async def delete(self, record: Record) -> None:
-        """Needs no free space: the renaming is the commit."""
+        """Removes an experiment. It needs no free space, as the renaming is the commit."""
 
         def delete() -> None:
             private_folder(record.folder).rename(self._folder / f"{record.id}.deleted")

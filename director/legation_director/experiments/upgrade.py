@@ -25,8 +25,9 @@ def upgrade_experiments(database: sqlite3.Connection, folder: Path) -> None:
     revoked = revocations(database)
     query = "SELECT id, name, user, plan, progress, outcome FROM experiments"
     for key, name, user, plan, progress, outcome in database.execute(query).fetchall():
-        known = parse(Plan, json.loads(plan)), folder / "experiments" / key, parse(Progress, json.loads(progress))
-        record = Record(key, name, user, *known, outcome)
+        plan = parse(Plan, json.loads(plan))
+        progress = parse(Progress, json.loads(progress))
+        record = Record(key, name, user, plan, folder / "experiments" / key, progress, outcome)
         with suppress(OSError, LegationError):  # a file without a checksum counts as damaged
             _add_checksums(record)
         for file, checksum in record.files.items():
@@ -55,7 +56,8 @@ def _add_checksums(record: Record) -> None:
     sizes = {weights_file(number): len(layout.safetensors_header()) + layout.size for number in kept}
     if not record.outcome:
         sizes[slots_file(progress.round)] = slots_size(layout, build_strategy(*record.plan.strategy))
-    sizes |= {path.name: path.stat().st_size for path in record.folder.glob("result-*") if progress.round}
+    if progress.round:
+        sizes |= {path.name: path.stat().st_size for path in record.folder.glob("result-*")}
     for name, size in sizes.items():
         path = record.folder / name
         if path.exists() and path.stat().st_size == size:
