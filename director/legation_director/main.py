@@ -25,19 +25,22 @@ from legation_shared.wire.server import serving
 
 log = logging.getLogger("legation")
 
+_RENEWAL_SECONDS = 24 * 3600  # at most, between renewals of the certificates in the director's home
 _WINDOW_BYTES = 2 << 20  # every site that is sending costs about three times this in memory
 
 
 async def run_director(
     home: Home, settings: DirectorSettings, listen: str | None, advertise: str | None, invite: Mapping[Principal, Path]
 ) -> None:
-    """`listen` and `advertise` override the settings. `invite` says where to write whose invitation."""
-    listen, advertise = listen or settings.listen, advertise or settings.advertise
+    """Serves until cancelled. `listen` and `advertise` override the settings; `invite` has each invitation's path."""
+    listen = listen or settings.listen
+    advertise = advertise or settings.advertise
     if not listen:  # members expect the director where it was
         if not home.address_file.exists() and (home.director / "audit.jsonl").exists():
             raise ConfigError(f"{home.address_file} is missing. Say where members expect the director, with --listen.")
         last = read_record(home.address_file) if home.address_file.exists() else {}
-        listen, advertise = last.get("listen", f"127.0.0.1:{DEFAULT_DIRECTOR_PORT}"), advertise or last.get("advertise")
+        listen = last.get("listen", f"127.0.0.1:{DEFAULT_DIRECTOR_PORT}")
+        advertise = advertise or last.get("advertise")
     if advertise:
         split_address(advertise)
     in_use = f"A director is already running in {home.path}. Stop it, or set LEGATION_HOME to another folder."
@@ -64,7 +67,7 @@ async def run_director(
             _record_address(home, bound, advertise)
             log.info("The director is listening on %s, with its state in %s.", bound, home.path)
             while True:
-                await asyncio.sleep(min(86400, authority.lifetime.total_seconds() / 4))
+                await asyncio.sleep(min(_RENEWAL_SECONDS, authority.lifetime.total_seconds() / 4))
                 authority.furnish_home()
 
 

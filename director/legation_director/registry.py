@@ -65,7 +65,7 @@ class Registry:
         return sum(collection in link.serving for link in self.online.values())
 
     def attach(self, name: str, report: pb.SiteReport) -> SiteLink:
-        """An envoy that reconnects takes over from its own dead connection, but not from another envoy."""
+        """Puts a site online. An envoy takes over from its own dead connection, but not from another envoy."""
         if name in self.online and self.online[name].instance != report.instance:
             raise self.name_in_use(name)
         link = SiteLink(report.instance)
@@ -81,7 +81,7 @@ class Registry:
             del self.online[name]
 
     def update(self, name: str, link: SiteLink, report: pb.SiteReport) -> None:
-        """A collection that is down or disagrees keeps its last report. Raises if all of them disagree."""
+        """Takes a report. A collection that is down or disagrees keeps its last one. Raises if all disagree."""
         _check_form(name, report)
         loaded = {collection.name: collection for collection in report.collections if not collection.down}
         link.refused = {}
@@ -97,7 +97,8 @@ class Registry:
         link.troubles |= {key: f'its collection "{key}" disagrees with other sites' for key in link.refused}
         lasting = pb.SiteReport(address=report.address)
         for key in link.troubles:
-            if known := loaded[key] if key in link.serving else self._collections[key].get(name):
+            known = loaded[key] if key in link.serving else self._collections[key].get(name)
+            if known:
                 lasting.collections.append(known)
                 lasting.collections[-1].ClearField("trouble")
         if lasting != self.reports.get(name):
@@ -144,7 +145,8 @@ class Registry:
             for collection in report.collections:
                 members = self.members(collection.name)
                 site = pb.Site(name=name, online=members.is_online(name), address=report.address, report=collection)
-                site.key, site.report.trouble = keys.get(name, ""), members.trouble(name)
+                site.key = keys.get(name, "")
+                site.report.trouble = members.trouble(name)
                 site.report.ClearField("charged")
                 site.report.ClearField("vocabularies")  # a digest of a few codes is easily guessed
                 found.append(site)
@@ -152,11 +154,13 @@ class Registry:
 
 
 def _parse_stored(data: bytes) -> pb.SiteReport:
-    report, only = pb.SiteReport.FromString(data), pb.CollectionReport.FromString(data)
+    """Reads a stored report. That of version 1 has the fields of a site's only collection in it."""
+    report = pb.SiteReport.FromString(data)
+    only = pb.CollectionReport.FromString(data)
     only.DiscardUnknownFields()
     if not only.ByteSize():
         return report
-    only.name = DEFAULT_COLLECTION  # version 1
+    only.name = DEFAULT_COLLECTION
     return pb.SiteReport(address=report.address, collections=[only])
 
 

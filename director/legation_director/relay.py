@@ -29,6 +29,11 @@ class _Tunnel:
             call.end(Unavailable("The other end of the tunnel has closed."))
 
 
+async def _opening(messages: AsyncIterator[bytes]) -> str:
+    """Reads a call's first message, which names a site or a tunnel. It is cut short, as errors repeat it."""
+    return (await anext(messages, b""))[:100].decode(errors="replace")
+
+
 class RelayService:
     """Each direction reads a message only after passing on the last, so gRPC's windows bound the memory."""
 
@@ -42,7 +47,7 @@ class RelayService:
 
     @allow("user")
     async def tunnel(self, messages: AsyncIterator[bytes], caller: Caller) -> AsyncIterator[bytes]:
-        site = (await anext(messages, b""))[:100].decode(errors="replace")
+        site = await _opening(messages)
 
         def check_online() -> None:
             if site not in self._online:
@@ -50,7 +55,8 @@ class RelayService:
 
         current_call.get().require(check_online)
         with self._quota.held_by(caller.who.name):
-            key, tunnel = secrets.token_hex(16), _Tunnel(site, messages, [current_call.get()])
+            key = secrets.token_hex(16)
+            tunnel = _Tunnel(site, messages, [current_call.get()])
             self._waiting[key] = tunnel
             self._on_change()
             try:
@@ -67,7 +73,7 @@ class RelayService:
 
     @allow("site")
     async def answer(self, messages: AsyncIterator[bytes], caller: Caller) -> AsyncIterator[bytes]:
-        key = (await anext(messages, b""))[:100].decode(errors="replace")
+        key = await _opening(messages)
         if key not in self.waiting_at(caller.who.name) or self._waiting[key].from_site.done():
             raise NotFound("No such tunnel waits for this site.")
         tunnel = self._waiting.pop(key)

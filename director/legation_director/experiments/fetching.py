@@ -36,7 +36,7 @@ def part_of(record: Record, request: pb.FetchRequest, reader: str, store: Store)
 
 
 def told(record: Record, reader: str, text: str, private: str) -> str:
-    """A site lets private text out for one user, so nobody else gets it."""
+    """Adds the private text for the experiment's own user, as a site lets it out for nobody else."""
     return f"{text}\n{private}" if private and reader == record.user else text
 
 

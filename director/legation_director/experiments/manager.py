@@ -136,7 +136,7 @@ class Manager:
         return [record for record in self.records.values() if self._may_read(record, user)]
 
     def find(self, wanted: str, user: str) -> Record:
-        """By id or name. One that the user may not read is not found."""
+        """Finds an experiment by id or name. One that the user may not read is not found."""
         record = self.records.get(wanted) or next((r for r in self.records.values() if r.name == wanted), None)
         if record is None or not self._may_read(record, user):
             names = [record.name for record in self.visible(user)][-20:]
@@ -144,7 +144,7 @@ class Manager:
         return record
 
     def own(self, wanted: str, user: str, or_admin: bool = False) -> Record:
-        """The same, for a change."""
+        """Finds an experiment that the user may change."""
         record = self.find(wanted, user)
         if user != record.user and not (or_admin and user == ADMIN.name):
             raise AccessDenied(f'Experiment "{record.name}" belongs to user "{record.user}", who alone can do that.')
@@ -254,7 +254,8 @@ class Manager:
     async def release(self, site: str, request: ReleaseRequest) -> None:
         """Adds a site's message to the log and, if the experiment failed with it, to the error."""
         async with self._changing:
-            record, text = self.records.get(request.experiment), request.text[: 3 * MAX_TEXT]
+            record = self.records.get(request.experiment)
+            text = request.text[: 3 * MAX_TEXT]
             if not record or site not in record.plan.sites:
                 raise NotFound(f'The director has no such experiment at site "{site}". Its user may have deleted it.')
             self.audit.record("released", site=site, experiment=record.name, id=request.id[:32])
@@ -284,7 +285,8 @@ class Manager:
 
 async def _receive_weights(record: Record, layout: Layout, inflow: Inflow) -> str:
     """Stores the first weights, and returns the job's `origin`."""
-    plan, path = record.plan, record.folder / FIRST_WEIGHTS
+    plan = record.plan
+    path = record.folder / FIRST_WEIGHTS
     # Where timing decides who takes part, a repeat could meet the same random draws with other weights.
     by_chance = secrets.token_hex(16) if plan.min_sites or plan.round_timeout else None
     origin = hashlib.sha256(ascii((layout.entries, plan.strategy, plan.fraction, by_chance)).encode())

@@ -79,7 +79,7 @@ class Progress:
         return replace(self, evaluated=True)._counted(plan, rows, pooled, left_out, undefined)
 
     def with_sites(self, sites: list[str]) -> "Progress":
-        """For other sites from here on. Their scores cannot be compared with the earlier ones."""
+        """Goes on with other sites, whose scores cannot be compared with the earlier ones."""
         cohort = digest_of([self.cohort, self.round, sites])[:32]
         return replace(self, sites=sites, cohort=cohort, examples={}, best_value=None, patience_from=self.round)
 
@@ -117,7 +117,10 @@ class Progress:
         return replace(self, best_phase=phase, best_sites=[row["site"] for row in counted], compared=self.round)
 
     def _with_best(self, plan: Plan, rows: list[Row], pooled: PooledNames) -> "Progress":
-        """Only scores of one phase and the same sites are compared. A score over more sites starts afresh."""
+        """Takes this round as the best if it is.
+
+        Only scores of one phase and the same sites are compared. A score over more sites starts afresh.
+        """
         assert plan.best
         name, direction = plan.best
         if self.round == 1:

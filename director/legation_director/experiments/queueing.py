@@ -12,11 +12,15 @@ _POLL_SECONDS = 0.25
 
 class Queue:
     def __init__(self, drivers: Mapping[str, Driver]) -> None:
-        self._drivers, self._places = drivers, Places()
+        self._drivers = drivers
+        self._places = Places()
         self._timer: asyncio.TimerHandle | None = None
 
     def settle(self) -> None:
-        """Call it when an experiment or a site comes or goes. While any is under way, it calls itself."""
+        """Shares out the places anew, and again at intervals while any experiment is under way.
+
+        Call it when an experiment or a site comes or goes.
+        """
         self.stop()
         claims = {key: _claim(driver) for key, driver in self._drivers.items()}
         shares = self._places.share_out(claims)
