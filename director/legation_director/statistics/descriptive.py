@@ -32,10 +32,11 @@ def describe(sites: Sites) -> Asking[Findings]:
     subjects = [columns[name] for name in question.subjects]
     rows = (yield from sites.sums()).reshape(-1, width)
     found: Findings = {"rows": _shown(rows[0], rows[1]), "levels": {}}
-    start = 2
+    start = 2  # after the counts of rows, and whether they are hidden
     for column in [column for column in subjects if column.levels]:
         height = len(column.levels) + 2
-        values, hidden = rows[start : (start := start + 2 * height)].reshape(2, height, width)
+        values, hidden = rows[start : start + 2 * height].reshape(2, height, width)
+        start += 2 * height
         found["levels"][column.name] = _shown(values, hidden)[:-1]
     size, total, hidden, gaps, hidden_gaps = rows[start:].reshape(-1, 5, width).transpose(1, 0, 2)
     with np.errstate(all="ignore"):
@@ -50,7 +51,8 @@ def quantiles(sites: Sites) -> Asking[Findings]:
     """Interpolates between the edges of the sites' bins."""
     yield from sites.sums()
     told = sites.plain[:1] if sites.question.roster else sites.plain
-    fewest, curves = max(own[0] for own in told), [own[1:].reshape(-1, 2).T for own in told]
+    fewest = max(own[0] for own in told)
+    curves = [own[1:].reshape(-1, 2).T for own in told]
     edges = np.unique(np.concatenate([curve[0] for curve in curves]))
     # Where many rows share a value, an edge has two counts: below it, and up to it.
     below = sum(-np.interp(-edges, -curve[0][::-1], -curve[1][::-1]) for curve in curves)

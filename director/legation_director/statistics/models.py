@@ -17,7 +17,8 @@ _EPSILON = np.finfo(float).eps
 _WELL_CONDITIONED = 1e-5  # the least eigenvalue of the correlations at which the columns are left as they are
 _CONVERGED = 1e-7  # the root mean square of a step in the linear predictor
 _FLAT = 1e-9  # of the information at the start, below which the likelihood has no peak
-_MOST_GUESSES = MOST_STEPS - 4
+_MOST_GUESSES = MOST_STEPS - 4  # the levels, the means, the centring and the turn each take a step
+_LEAST_SHARE = 0.05  # of the largest weight in a direction, for a regressor to be named
 
 
 class Basis(NamedTuple):
@@ -36,9 +37,8 @@ class Basis(NamedTuple):
     def involved(self, direction: Any) -> str:
         """The regressors that make up a direction, for a message."""
         weights = abs(self.turn @ direction) * self.spreads()
-        return ", ".join(
-            name for name, weight in zip(self.names, weights, strict=True) if weight >= 0.05 * weights.max()
-        )
+        least = _LEAST_SHARE * weights.max()
+        return ", ".join(name for name, weight in zip(self.names, weights, strict=True) if weight >= least)
 
     def spreads(self) -> Any:
         back = np.linalg.inv(self.turn)
@@ -55,7 +55,8 @@ def _covariances(sites: Sites, rows: float, width: int, *request: Any) -> Asking
 
 def _centred(sites: Sites) -> Asking[Basis]:
     rows, dropped, *flags = yield from sites.sums()
-    kept = kept_levels(sites.question, is_kept := np.array(flags) > 0)
+    is_kept = np.array(flags) > 0
+    kept = kept_levels(sites.question, is_kept)
     if single := [name for name, levels in kept.items() if len(levels) < 2]:
         raise InvalidArgument(f'"{single[0]}" has one level in this cohort, so it explains nothing. Leave it out.')
     names = names_of(sites.question, design(sites.question, kept), {})
@@ -71,7 +72,7 @@ def _centred(sites: Sites) -> Asking[Basis]:
 
 
 def _conditioned(sites: Sites) -> Asking[Basis]:
-    """Refuses collinear columns."""
+    """Has the sites centre their columns, and turn them if they are nearly collinear. Refuses those that are."""
     basis = yield from _centred(sites)
     spreads = np.sqrt(np.diag(basis.covariances))
     values, vectors = np.linalg.eigh(basis.covariances / np.outer(spreads, spreads))
@@ -114,14 +115,18 @@ def _climb(
     message for a direction with no information, and is told whether that is so from the start.
     """
     whiten = np.linalg.inv(np.linalg.cholesky(metric)).T
-    best, step, scale, unit = -np.inf, np.zeros(len(guess)), None, 1.0
+    best = -np.inf
+    step = np.zeros(len(guess))
+    scale = None  # the most information in any direction, at the first guess
+    unit = 1.0
     for _ in range(_MOST_GUESSES):
         overflowed, likelihood, *rest = yield from sites.sums(Step.DERIVATIVES, shift, guess + step)
         if overflowed or likelihood < best - 1e-9 * abs(best):
             step /= 2
             continue
         guess, best = guess + step, likelihood
-        gradient, information = np.array(rest[: len(guess)]), np.reshape(rest[len(guess) :], metric.shape)
+        gradient = np.array(rest[: len(guess)])
+        information = np.reshape(rest[len(guess) :], metric.shape)
         values, vectors = np.linalg.eigh(whiten.T @ information @ whiten)
         directions = whiten @ vectors
         if not values[0] > _FLAT * (scale or max(values[-1], 1)):
@@ -149,20 +154,30 @@ def _separation(names: str) -> str:
 
 def glm(sites: Sites) -> Asking[Findings]:
     basis = yield from _conditioned(sites)
-    family, mean, width = sites.question.family, basis.outcome_sum / basis.rows, len(basis.names) + 1
+    family = sites.question.family
+    mean = basis.outcome_sum / basis.rows
+    width = len(basis.names) + 1  # with the intercept, which comes first
     if family != "gaussian" and not 0 < mean < (1 if family == "binomial" else np.inf):
         raise InvalidArgument(
             "The outcome is the same in every row of this cohort, which is separation. Widen the filter."
         )
-    guess, metric, back = np.zeros(width), np.eye(width), np.eye(width)
-    guess[0] = 0 if family == "gaussian" else np.log(mean if family == "poisson" else mean / (1 - mean))
-    metric[1:, 1:], back[1:, 1:], back[0, 1:] = basis.covariances, basis.turn, -basis.means @ basis.turn
+    guess = np.zeros(width)
+    if family == "poisson":
+        guess[0] = np.log(mean)
+    elif family == "binomial":
+        guess[0] = np.log(mean / (1 - mean))
+    metric = np.eye(width)
+    metric[1:, 1:] = basis.covariances
     shift = mean if family == "gaussian" else 0
     peak = yield from _climb(
         sites, basis.rows, guess, metric, [shift], lambda direction, _: _separation(basis.involved(direction[1:]))
     )
-    coefficients, covariances = back @ peak.coefficients, back @ peak.covariances @ back.T
+    back = np.eye(width)  # from the basis to the user's own columns
+    back[1:, 1:] = basis.turn
+    back[0, 1:] = -basis.means @ basis.turn
+    coefficients = back @ peak.coefficients
     coefficients[0] += shift
+    covariances = back @ peak.covariances @ back.T
     if family == "gaussian":
         if basis.rows <= width:
             raise InvalidArgument("The model has as many parameters as rows. Use fewer terms.")
@@ -177,11 +192,9 @@ def cox(sites: Sites) -> Asking[Findings]:
 
     def flat(direction: Any, from_the_start: bool) -> str:
         names = basis.involved(direction)
-        return (
-            f"{names} is constant within each site, and so collinear with the strata."
-            if from_the_start
-            else _separation(names)
-        )
+        if from_the_start:
+            return f"{names} is constant within each site, and so collinear with the strata."
+        return _separation(names)
 
     peak = yield from _climb(sites, basis.rows, np.zeros(len(basis.names)), basis.covariances, [], flat)
     found = {"params": basis.turn @ peak.coefficients, "covariances": basis.turn @ peak.covariances @ basis.turn.T}

@@ -130,5 +130,9 @@ def _refusal(errors: dict[str, LegationError]) -> LegationError:
     sites = defaultdict(list)
     for site, error in errors.items():
         sites[str(error)].append(f'"{site}"')
-    lines = [f"Site{'s' * (len(names) > 1)} {', '.join(names)}: {text}" for text, names in sites.items()]
-    return type(next(iter(errors.values())))("\n".join(lines))
+    lines = []
+    for text, names in sites.items():
+        noun = "Sites" if len(names) > 1 else "Site"
+        lines.append(f"{noun} {', '.join(names)}: {text}")
+    first = next(iter(errors.values()))
+    return type(first)("\n".join(lines))
