@@ -36,16 +36,19 @@ Regressor = tuple[Factor, ...]
 
 
 def level_columns(question: Question) -> list[Question.Column]:
-    """Those among the terms."""
+    """The columns with levels among the terms."""
     names = {name for term in question.terms for name in term.factors}
     return [column for column in question.columns if column.levels and column.name in names]
 
 
 def kept_levels(question: Question, flags: Any) -> dict[str, list[int]]:
     """Takes a flag for each level of each of the `level_columns`."""
-    kept, start = {}, 0
+    kept = {}
+    start = 0
     for column in level_columns(question):
-        kept[column.name] = np.flatnonzero(flags[start : (start := start + len(column.levels))]).tolist()
+        stop = start + len(column.levels)
+        kept[column.name] = np.flatnonzero(flags[start:stop]).tolist()
+        start = stop
     return kept
 
 
@@ -54,9 +57,9 @@ def full_design(question: Question) -> list[Regressor]:
 
 
 def design(question: Question, kept: Kept) -> list[Regressor]:
-    terms = [tuple(term.factors) for term in question.terms] or [
-        (name,) for name in question.subjects if question.kind == "corr"
-    ]
+    terms = [tuple(term.factors) for term in question.terms]
+    if not terms and question.kind == "corr":
+        terms = [(name,) for name in question.subjects]
     present = {frozenset(), *map(frozenset, terms)}
     # Terms with the same numbers stand together, those with none first, and within that the shorter first.
     groups = list(dict.fromkeys([frozenset(), *(frozenset(term).difference(kept) for term in terms)]))
@@ -76,7 +79,8 @@ def design(question: Question, kept: Kept) -> list[Regressor]:
 def _factors(name: str, kept: Kept, is_contrast: bool) -> list[Factor]:
     if name not in kept:
         return [Factor(name)]
-    return [Factor(name, level, is_contrast) for level in kept[name][is_contrast:]]
+    levels = kept[name][1:] if is_contrast else kept[name]
+    return [Factor(name, level, is_contrast) for level in levels]
 
 
 def names_of(question: Question, regressors: Sequence[Regressor], spelled: Mapping[str, str]) -> list[str]:

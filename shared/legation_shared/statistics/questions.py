@@ -42,6 +42,14 @@ _FORMS = {
     "kaplan_meier": (range(2, 3), range(1, MAX_TIMES + 1), True),
 }
 
+# For each operator of a condition: how many values.
+_VALUE_COUNTS = {
+    **dict.fromkeys(ORDERINGS, range(1, 2)),
+    **dict.fromkeys(("missing", "present"), range(1)),
+    **dict.fromkeys(("in", "not in"), range(1, MAX_VALUES + 1)),
+}
+_DAYS = range(-719_162, 2_932_897)  # the years 1 to 9999, counted from 1970
+
 Columns = dict[str, Question.Column]
 
 
@@ -108,7 +116,8 @@ def _check_parties(question: Question) -> None:
     check_id(question.id)
     check_name("user", question.user)
     check_name("collection", question.collection)
-    sites, roster = [check_name("site", site) for site in question.sites], question.roster
+    sites = [check_name("site", site) for site in question.sites]
+    roster = question.roster
     if not 0 < len(sites) <= MAX_SITES or sites != sorted(set(sites)) or len(question.dataset) > MAX_NAME:
         raise InvalidArgument(f"A question needs a dataset, and 1 to {MAX_SITES} sites in name order.")
     keys = set(map(check_sha256, roster.values()))
@@ -136,14 +145,12 @@ def check_filter(where: Filter, columns: Columns, depth: int = 1) -> None:
         for part in where.parts:
             check_filter(part, columns, depth + 1)
         return
-    counts = dict.fromkeys(ORDERINGS, range(1, 2)) | dict.fromkeys(("missing", "present"), range(1))
-    counts |= dict.fromkeys(("in", "not in"), range(1, MAX_VALUES + 1))
-    if where.parts or where.column not in columns or len(where.values) not in counts.get(where.operator, ()):
+    if where.parts or where.column not in columns or len(where.values) not in _VALUE_COUNTS.get(where.operator, ()):
         raise InvalidArgument(f"The filter is malformed, or lists over {MAX_VALUES} values.")
     column = columns[where.column]
     if column.type == "levels" and where.operator in ORDERINGS:
         raise InvalidArgument(f'The levels of "{column.name}" have no order. List them, as in {column.name} in [...].')
-    allowed = {"levels": range(len(column.levels)), "date": range(-719_162, 2_932_897)}.get(column.type)
+    allowed = {"levels": range(len(column.levels)), "date": _DAYS}.get(column.type)
     for value in where.values:
         if not abs(value) < 1e300 or (allowed is not None and not (value.is_integer() and int(value) in allowed)):
             raise InvalidArgument(f'The filter compares "{column.name}" with {value!r}, which it cannot hold.')
@@ -157,8 +164,14 @@ def _check_types(question: Question, columns: Columns) -> None:
             raise InvalidArgument(
                 f'"{column.name}" is a date, or has over {MAX_LEVELS} levels, so it can be used only in a filter.'
             )
-    numeric = {"histogram": subjects, "quantiles": subjects, "corr": subjects, "cox": subjects[:1]}
-    numeric |= {"kaplan_meier": subjects[:1], "glm": subjects * (question.family != "binomial")}
+    numeric = {
+        "histogram": subjects,
+        "quantiles": subjects,
+        "corr": subjects,
+        "glm": [] if question.family == "binomial" else subjects,
+        "cox": subjects[:1],
+        "kaplan_meier": subjects[:1],
+    }
     for column in numeric.get(kind, ()):
         if column.type != "number":
             raise InvalidArgument(f'"{column.name}" has levels; {question.family or kind} needs a column of numbers.')
@@ -191,9 +204,11 @@ def _check_model(question: Question, columns: Columns) -> None:
 
 
 def in_words(question: Question) -> str:
-    """For an audit log. It is made from the question itself, and holds nothing that its user wrote beside that."""
-    subjects, numbers = list(question.subjects), ", ".join(f"{number:.15g}" for number in question.numbers)
-    listed, terms = ", ".join(subjects), ", ".join(":".join(term.factors) for term in question.terms) or "a constant"
+    """Describes a question for an audit log, with nothing that its user wrote beside the question itself."""
+    subjects = list(question.subjects)
+    listed = ", ".join(subjects)
+    numbers = ", ".join(f"{number:.15g}" for number in question.numbers)
+    terms = ", ".join(":".join(term.factors) for term in question.terms) or "a constant"
     what = {
         "count": "the number of rows",
         "describe": f"counts, means and deviations of {listed}",
@@ -219,7 +234,8 @@ def filter_in_words(where: Filter, columns: Columns) -> str:
     values = [_value_in_words(columns[where.column], value) for value in where.values]
     if len(values) > 1:
         return f"{where.column} {where.operator} [{', '.join(values)}]"
-    return f"{where.column} {({'in': '==', 'not in': '!='}).get(where.operator, where.operator)} {values[0]}"
+    operator = {"in": "==", "not in": "!="}.get(where.operator, where.operator)
+    return f"{where.column} {operator} {values[0]}"
 
 
 def _value_in_words(column: Question.Column, value: float) -> str:
