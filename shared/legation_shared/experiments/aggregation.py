@@ -31,7 +31,11 @@ def read(update: Update, part: Segment) -> Vector:
 def check_values(layout: Layout, update: Blob, current: Update | None) -> None:
     """Refuses NaN, and any infinity that is not already in the model, as in an attention mask."""
     for part in slices(layout, 8 * _SLICE):
-        if part.is_float and not (fine := np.isfinite(values := read(update, part))).all():
+        if not part.is_float:
+            continue
+        values = read(update, part)
+        fine = np.isfinite(values)
+        if not fine.all():
             fine |= values == (read(current, part) if current else values)
             _refuse_unless(fine, values, layout, part)
 
@@ -59,28 +63,32 @@ def aggregate(
     after: tuple[Blob, Blob],
 ) -> None:
     """Fills `after`, the model and the strategy's slots, from `before`, whose slots are None in round 1."""
-    (model, slots), done = before, 0
+    model, slots = before
+    next_model, next_slots = after
+    done = 0  # bytes of `slots`
     shares = strategy.shares(np.array(counts, np.float64), lambda: _gram(layout, updates, model))
     for part in slices(layout):
         vectors = [read(update, part) for update in updates]
         rule = strategy if part.learned else strategy.for_statistics()
         if not part.is_float:
-            after[0].append(raw_bytes(_combine_integers(rule, vectors, shares)))
+            next_model.append(raw_bytes(_combine_integers(rule, vectors, shares)))
             continue
         values = rule.combine(vectors, shares)
         if strategy.takes_steps and part.learned:
-            shape, size = (strategy.slots, len(values)), 8 * strategy.slots * len(values)
+            shape = strategy.slots, len(values)
+            size = 8 * strategy.slots * len(values)
             held = np.frombuffer(slots.read(done, done + size)).reshape(shape) if slots else np.zeros(shape)
             values, kept = strategy.step(read(model, part).astype(np.float64), values, held, first=slots is None)
             for slot in kept:
-                after[1].append(raw_bytes(slot))
+                next_slots.append(raw_bytes(slot))
             done += size
         values = values.astype(part.dtype)
         if not (fine := np.isfinite(values)).all():
-            fixed = np.isinf(current := read(model, part))
+            current = read(model, part)
+            fixed = np.isinf(current)
             values[fixed] = current[fixed]
             _refuse_unless(fine | fixed, values, layout, part)
-        after[0].append(raw_bytes(values))
+        next_model.append(raw_bytes(values))
 
 
 def _combine_integers(strategy: Strategy, vectors: list[Vector], shares: Vector) -> Any:
@@ -95,7 +103,8 @@ def _combine_integers(strategy: Strategy, vectors: list[Vector], shares: Vector)
     mean = strategy.combine(above, shares)
     tie = np.floor(mean) + 0.5
     mean = np.where(np.abs(mean - tie) < np.minimum(mean * 2.0**-48, 1e-6), tie, mean)  # shares such as 1/3 are inexact
-    rounded, highest = np.rint(mean), np.maximum.reduce(above)
+    rounded = np.rint(mean)
+    highest = np.maximum.reduce(above)
     return lowest + np.where(rounded >= highest, highest, rounded.astype(unsigned))
 
 

@@ -63,7 +63,9 @@ class Blob:
 
 class MemoryBlob(Blob):
     def __init__(self, size: int) -> None:
-        self.size, self.data, self._filled = size, blank(size), 0
+        self.size = size
+        self.data = blank(size)
+        self._filled = 0
 
     @staticmethod
     def of(data: Buffer) -> "MemoryBlob":
@@ -72,7 +74,8 @@ class MemoryBlob(Blob):
         return blob
 
     def append(self, data: Buffer) -> None:
-        start, self._filled = self._filled, self._filled + len(data)
+        start = self._filled
+        self._filled += len(data)
         self.data[start : self._filled] = data
 
     def read(self, start: int, stop: int) -> Buffer:
@@ -99,7 +102,8 @@ class PiecesBlob(Blob):
         self._starts.append(self._starts[-1] + len(data))
 
     def read(self, start: int, stop: int) -> Buffer:
-        first, after = bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
+        first = bisect.bisect_right(self._starts, start) - 1
+        after = bisect.bisect_left(self._starts, stop)
         cuts = [
             self.pieces[at][max(0, start - self._starts[at]) : stop - self._starts[at]] for at in range(first, after)
         ]
@@ -114,7 +118,8 @@ class JoinedBlob(Blob):
     """Several, end to end. It is only ever read in order."""
 
     def __init__(self, parts: Sequence[Blob]) -> None:
-        self._parts, self.size = parts, sum(part.size for part in parts)
+        self._parts = parts
+        self.size = sum(part.size for part in parts)
 
     def chunks(self, length: int = CHUNK_BYTES) -> Iterator[Buffer]:
         for part in self._parts:
@@ -122,7 +127,7 @@ class JoinedBlob(Blob):
 
 
 class FileBlob(Blob):
-    """It stays readable after its file is deleted. Not memory-mapped, so that it takes no resident memory."""
+    """In an open file, which may be deleted meanwhile. Not memory-mapped, so that it takes no resident memory."""
 
     def __init__(self, file: IO[bytes], offset: int, size: int) -> None:
         self._file, self._offset, self.size = file, offset, size
@@ -173,7 +178,7 @@ class StoredBlob(FileBlob):
         super().append(data)
 
     def chunks(self, length: int = CHUNK_BYTES) -> Iterator[Buffer]:
-        """The last one is held back if the file is damaged, so that no reader ever has all of it."""
+        """Yields the bytes, but holds back the last chunk of a damaged file, so that no reader ever has all of it."""
         found = Checksum().extended(self.read(-self._offset, 0))
         self._compare(found)
         for chunk in super().chunks(length):
@@ -190,7 +195,7 @@ class StoredBlob(FileBlob):
             pass
 
     def save(self, path: Path, header: bytes = b"") -> Checksum:
-        """It is at `path` already."""
+        """Only syncs the file, as it is at `path` already."""
         os.fsync(self._file)
         return self._checksum
 

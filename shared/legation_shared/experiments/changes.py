@@ -1,6 +1,7 @@
 """Sends a model block by block, each as how it differs from a block that the receiver holds. Nothing is lost."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,12 +35,12 @@ Blocks = Callable[[int, int], Buffer]
 
 
 def travels_as_changes(job: Job, operation: str) -> bool:
-    """Whether the weights of a task do."""
+    """Whether a task's weights go to the site as changes."""
     return operation in ("train", "validate") and job.form.layout.size >= _LEAST_BYTES
 
 
 def returns_as_changes(job: Job, operation: str) -> bool:
-    """Whether the weights of its answer do. Under masks, all must look changed."""
+    """Whether an answer's weights come back as changes. Under masks they do not, as all must look changed."""
     return operation == "train" and not job.roster and travels_as_changes(job, operation)
 
 
@@ -70,9 +71,10 @@ class Base(NamedTuple):
 def encode_block(job: Job, start: int, pieces: Sequence[Buffer], base: Base | None, held: bytes = b"") -> bytes:
     """A frame with the bytes that follow it. `held` is the digest of what an earlier transfer left in its place."""
     whole = b"".join([_WHOLE, *pieces])
-    block, change = memoryview(whole)[len(_WHOLE) :], Change(kind=Change.PATCHED)
+    block = memoryview(whole)[len(_WHOLE) :]
     if held and held == digest_of_block(block):
         return framed(Change(kind=Change.HELD))
+    change = Change(kind=Change.PATCHED)
     if base and job.compress:
         change.steps, reached = _with_steps(job, start, block, base.read())
         base = Base.of(reached)
@@ -80,7 +82,8 @@ def encode_block(job: Job, start: int, pieces: Sequence[Buffer], base: Base | No
         return whole
     words = _words(block)
     change.crc = Checksum.of([block]).crc
-    if not (differs := words != _words(base.read())).any():
+    differs = words != _words(base.read())
+    if not differs.any():
         return framed(change)
     change.places = compress(np.packbits(differs).data)
     return framed(change) + raw_bytes(words[differs])
@@ -88,18 +91,20 @@ def encode_block(job: Job, start: int, pieces: Sequence[Buffer], base: Base | No
 
 def _with_steps(job: Job, start: int, block: Buffer, base: Buffer) -> tuple[bytes, Buffer]:
     """The steps that take `base` nearest to `block`, packed, and where they take it."""
-    reached, found = memoryview(bytearray(base)), []
+    reached = memoryview(bytearray(base))
+    found = []
     for part in learned_within(job.form.layout, start, start + len(block)):
         old = values_of(reached, part)
-        found.append(steps := steps_of(change_between(old, values_of(block, part))))
+        steps = steps_of(change_between(old, values_of(block, part)))
+        found.append(steps)
         old[:] = stepped(old, steps)
     return compress(b"".join(array.tobytes() for steps in found for array in steps)), reached
 
 
 def _take_steps(job: Job, start: int, block: memoryview, packed: bytes) -> None:
-    """In place."""
+    """Moves `block`, in place, by the steps that `_with_steps` packed."""
     parts = [values_of(block, part) for part in learned_within(job.form.layout, start, start + len(block))]
-    sizes = [size for values in parts for size in (-(-len(values) // GROUP), len(values))]
+    sizes = [size for values in parts for size in (math.ceil(len(values) / GROUP), len(values))]
     arrays = np.split(np.frombuffer(decompress_into(packed, blank(sum(sizes))), np.int8), np.cumsum(sizes))
     for values, exponents, counts in zip(parts, arrays[::2], arrays[1::2], strict=False):
         values[:] = stepped(values, Steps(exponents, counts))
@@ -109,7 +114,8 @@ async def receive_block(
     job: Job, inflow: Inflow, span: tuple[int, int], base: Blocks | None, held: Blocks | None
 ) -> Buffer:
     """The next block. `base` and `held` read what it may refer to, and are called only if it does."""
-    change, (start, stop) = await inflow.message(Change, 2 * CHUNK_BYTES), span
+    start, stop = span
+    change = await inflow.message(Change, 2 * CHUNK_BYTES)
     if change.kind == Change.WHOLE:
         return await inflow.view(stop - start)
     source = {Change.HELD: held, Change.PATCHED: base}.get(change.kind)
@@ -122,7 +128,7 @@ async def receive_block(
         _take_steps(job, start, block, change.steps)
     if change.places:
         words = _words(block)
-        bits = np.frombuffer(decompress_into(change.places, blank(-(-len(words) // 8))), np.uint8)
+        bits = np.frombuffer(decompress_into(change.places, blank(math.ceil(len(words) / 8))), np.uint8)
         differs = np.unpackbits(bits, count=len(words)).view(bool)
         words[differs] = np.frombuffer(await inflow.read(np.count_nonzero(differs) * words.itemsize), words.dtype)
     if Checksum.of([block]).crc != change.crc:

@@ -42,7 +42,9 @@ def _widened(values: Any) -> Any:
 
 
 def _in_groups(values: Any) -> Any:
-    return (np.pad(values, (0, -len(values) % GROUP)) if len(values) % GROUP else values).reshape(-1, GROUP)
+    if missing := -len(values) % GROUP:
+        values = np.pad(values, (0, missing))
+    return values.reshape(-1, GROUP)
 
 
 @np.errstate(all="ignore")
@@ -52,7 +54,7 @@ def change_between(before: Any, after: Any) -> Any:
 
 @np.errstate(all="ignore")
 def steps_of(change: Any) -> Steps:
-    """What is not finite gets no step."""
+    """Rounds a change to whole steps. What is not finite gets none."""
     groups = _in_groups(change)
     if not np.isfinite(largest := abs(groups).max(axis=1)).all():
         groups = np.nan_to_num(groups, nan=0, posinf=0, neginf=0)
@@ -84,7 +86,9 @@ def rounded(
     `errors` holds what the last rounding left out, from `errors_start` on. It is added to the change first.
     """
     for start, stop in spans(layout.size):
-        old_block, block, left_out = before.read(start, stop), bytearray(after.read(start, stop)), list[Buffer]()
+        old_block = before.read(start, stop)
+        block = bytearray(after.read(start, stop))
+        left_out: list[Buffer] = []
         for part in learned_within(layout, start, stop):
             old, new = values_of(old_block, part), values_of(memoryview(block), part)
             wanted = change_between(old, new)

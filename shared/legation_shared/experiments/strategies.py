@@ -16,6 +16,8 @@ from legation_shared.errors import InvalidArgument, choices
 
 Vector = NDArray[Any]
 LARGEST_CHANGE = 1e100  # of one number, in `gram`: larger ones would overflow when squared and summed
+_FEW_SITES = 12  # up to which sorting whole rows against each other beats sorting each short column
+_SLACK = 1e-9  # keeps a product that should be whole from being rounded the wrong way
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ class Strategy:
     def _require(self, name: str, low: float, high: float = math.inf, *, above: bool = False) -> None:
         value = getattr(self, name)
         if not isinstance(value, int | float) or not low <= value < high or (above and value == low):
-            bounds = f"{'above' if above else 'at least'} {low}" + (f" and below {high}" if high < math.inf else "")
+            bounds = f"above {low}" if above else f"at least {low}"
+            if high < math.inf:
+                bounds += f" and below {high}"
             raise InvalidArgument(f"{type(self).__name__}: {name} is {value!r}; expected a number {bounds}.")
 
 
@@ -130,7 +134,10 @@ class FedAdagrad(Strategy):
 
     def __post_init__(self) -> None:
         for name in asdict(self):
-            self._require(name, 0, 1) if name.startswith("beta") else self._require(name, 0, above=True)
+            if name.startswith("beta"):
+                self._require(name, 0, 1)
+            else:
+                self._require(name, 0, above=True)
 
     def _second_moment(self, before: Any, square: Vector) -> Any:
         return before + square
@@ -164,9 +171,9 @@ class FedYogi(FedAdam):
 def _middle_mean(updates: Sequence[Vector], cut: int) -> Vector:
     """The mean of each coordinate without its `cut` lowest and highest values."""
     rows = [update.astype(np.float64) for update in updates]
-    if cut and len(rows) > 12:
+    if cut and len(rows) > _FEW_SITES:
         rows = list(np.sort(np.stack(rows, axis=1), axis=1).T)
-    elif cut:  # for few sites, sorting whole rows against each other beats sorting each short column
+    elif cut:  # an odd-even transposition sort
         for turn in range(len(rows)):
             for at in range(turn % 2, len(rows) - 1, 2):
                 rows[at : at + 2] = np.minimum(rows[at], rows[at + 1]), np.maximum(rows[at], rows[at + 1])
@@ -199,11 +206,11 @@ class TrimmedMean(Strategy):
             least = f"trim={math.ceil(100 / count) / 100:g}, " if count > 2 else ""
             raise InvalidArgument(
                 f"TrimmedMean(trim={self.trim:g}) would trim nothing in a round of {count} site(s); it needs "
-                f"{math.ceil(1 / self.trim - 1e-9)}. Use {least}more sites, or a higher min_sites."
+                f"{math.ceil(1 / self.trim - _SLACK)}. Use {least}more sites, or a higher min_sites."
             )
 
     def outliers(self, count: int) -> int:
-        return int(self.trim * count + 1e-9)
+        return int(self.trim * count + _SLACK)
 
     def combine(self, updates: Sequence[Vector], shares: Vector) -> Vector:
         return _middle_mean(updates, self.outliers(len(updates)))
