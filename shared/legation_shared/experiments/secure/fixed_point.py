@@ -23,6 +23,7 @@ Vector = NDArray[Any]
 MAX_LIMBS = 32
 _STEP = 4  # bits, to which a reach is rounded
 _NARROW, _BROAD = range(-216, 196, _STEP), range(-900, 1004, _STEP)  # exponents, without and with float64 tensors
+_LEAST_EXPONENT, _MOST_EXPONENT = -1074, 1024  # the reach of a float64
 _INTEGER_LIMBS = 4
 _WEIGHT_BITS = 64  # after the point, of the examples that weigh integers
 
@@ -55,7 +56,10 @@ class Codec:
         return Codec(sites, _BROAD if is_broad else _NARROW)
 
     def reach(self, block: Segment, values: Vector, current: Vector | None, examples: float) -> Reach | None:
-        """None if a value is not finite, and `finite` must first take it out. No `current` stands for zeros."""
+        """Measures a block's weighted values. No `current` stands for zeros.
+
+        Returns None if a value is not finite, and `finite` must first take it out.
+        """
         is_changed = bool(values.any()) if current is None else _differ(values, current)
         lowest, highest = self.exponents[0], self.exponents[-1]
         if not block.is_float:
@@ -65,8 +69,10 @@ class Codec:
             return None
         if not largest:
             return Reach(highest, lowest, is_changed)
-        smallest, weight = sizes.min() or sizes[sizes > 0].min(), math.frexp(examples)[1]
-        low, high = math.frexp(smallest)[1] + weight - 2, math.frexp(largest)[1] + weight
+        smallest = sizes.min() or sizes[sizes > 0].min()
+        weight = math.frexp(examples)[1]
+        low = math.frexp(smallest)[1] + weight - 2  # each of the two mantissas may be as small as a half
+        high = math.frexp(largest)[1] + weight
         if high > highest:
             raise InvalidArgument(f"A value times num_examples is over 2**{highest}, too large for a masked sum.")
         return Reach(max(low - low % _STEP, lowest), max(high + -high % _STEP, lowest), is_changed)
@@ -82,8 +88,9 @@ class Codec:
         return np.hstack([exponents >= low, exponents <= high, is_changed > 0]).ravel()
 
     def scales(self, blocks: Sequence[Segment], flags: NDArray[np.bool_]) -> list[Scale]:
-        """At the director, from the "or" of all sites' flags."""
-        rows, count = flags.reshape(len(blocks), self.flags_in_a_block), len(self.exponents)
+        """Chooses each block's scale, at the director, from the "or" of all sites' flags."""
+        rows = flags.reshape(len(blocks), self.flags_in_a_block)
+        count = len(self.exponents)
         lows = self.exponents[-1] - _STEP * (rows[:, :count].sum(axis=1) - 1)
         highs = self.exponents[0] + _STEP * (rows[:, count:-1].sum(axis=1) - 1)
         reaches = map(Reach, lows.tolist(), highs.tolist(), rows[:, -1].tolist())
@@ -104,13 +111,14 @@ class Codec:
         return reach.low - digits, reach.high + (self.sites - 1).bit_length() + 1
 
     def fits(self, block: Segment, reach: Reach, scale: Scale) -> bool:
-        """At a site. A coarser scale would tell the director how many sites are above a threshold."""
+        """Whether a site can use the scale. A coarser one would tell the director how many are above a threshold."""
         if not scale.limbs:
             return not reach.is_changed
         if not block.is_float:
             return scale.limbs == _INTEGER_LIMBS
         bottom, top = self._bits_needed(block, reach)
-        return -1074 <= scale.exponent <= bottom and top <= scale.exponent + LIMB_BITS * scale.limbs <= 1024
+        ceiling = scale.exponent + LIMB_BITS * scale.limbs
+        return _LEAST_EXPONENT <= scale.exponent <= bottom and top <= ceiling <= _MOST_EXPONENT
 
 
 def _differ(values: Vector, current: Vector) -> bool:
@@ -152,5 +160,7 @@ def decode(block: Segment, total: Wide, examples: float, scale: Scale) -> Vector
 
 
 def _rounded(number: int, divisor: int) -> int:
+    """Divides to the nearest whole number, with a tie going to the even one."""
     quotient, remainder = divmod(number, divisor)
-    return quotient + (2 * remainder + quotient % 2 > divisor)
+    rounds_up = 2 * remainder + quotient % 2 > divisor
+    return quotient + 1 if rounds_up else quotient

@@ -39,7 +39,7 @@ _ZEROS = memoryview(bytes(1 << 18))
 _LABEL = b"Legation pairwise mask, version 1"
 _SEAL_LABEL = b"Legation sealed message, version 1"
 _NONCE = bytes(12)  # each key encrypts one message
-_WRAPPED_BYTES = 48
+_WRAPPED_BYTES = 32 + 16  # a key and its tag
 
 
 def hash_of(parts: Iterable[Buffer]) -> bytes:
@@ -80,7 +80,7 @@ class Mask:
         return self.apply(np.zeros(CHECK_SHAPE, np.uint64))
 
     def apply(self, vector: Wide) -> Wide:
-        """In place."""
+        """Masks a vector in place, and returns it."""
         for stream in self._added:
             wide.add(vector, stream.words(vector.size).reshape(vector.shape))
         for stream in self._subtracted:
@@ -88,7 +88,7 @@ class Mask:
         return vector
 
     def apply_to_bits(self, words: Wide) -> Wide:
-        """In place, for words that are combined by exclusive or."""
+        """Masks, in place, words that are combined by exclusive or."""
         for stream in (*self._added, *self._subtracted):
             words ^= stream.words(len(words))
         return words
@@ -99,7 +99,8 @@ class Party:
 
     def __init__(self, site: str, identity_key: str, subject: bytes, announced: Offer) -> None:
         """`announced` has what else the offer says."""
-        self._site, self._subject, self._key = site, subject, X25519PrivateKey.generate()
+        self._site, self._subject = site, subject
+        self._key = X25519PrivateKey.generate()
         public_key = self._key.public_key().public_bytes_raw()
         offer = Offer(site=site, key=public_key, subject=subject)
         offer.MergeFrom(announced)
@@ -134,7 +135,7 @@ class Party:
             raise InvalidArgument(f'Site "{offer.site}" has offered a key that is not usable.') from None
 
     def mask(self, step: str, request: Buffer) -> Mask:
-        """`request` is all that the director has said about this step."""
+        """Derives the mask of one step, once. `request` is all that the director has said about that step."""
         if self._secrets is None or step in self._steps:
             raise InvalidArgument("The director has asked twice, or out of turn, for one step of a masked sum.")
         self._steps.add(step)
@@ -167,7 +168,8 @@ class Party:
     def unseal(self, step: str, sender: str, message: bytes) -> bytes:
         receivers = sorted({self._site, *(self._secrets or ())} - {sender})
         start = receivers.index(self._site) * _WRAPPED_BYTES
-        wrapped, sealed = message[start : start + _WRAPPED_BYTES], message[len(receivers) * _WRAPPED_BYTES :]
+        wrapped = message[start : start + _WRAPPED_BYTES]
+        sealed = message[len(receivers) * _WRAPPED_BYTES :]
         try:
             key = self._wrapper(step, sender, self._site).decrypt(_NONCE, wrapped, hashlib.sha256(sealed).digest())
             return AESGCM(key).decrypt(_NONCE, sealed, None)

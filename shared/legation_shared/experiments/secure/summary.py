@@ -23,7 +23,7 @@ from legation_shared.experiments.secure.wide import Wide
 AUC_SHIFT = 56  # an AUC's first ranges are its keys without this many bits
 _AUC_RANGES = 2 ** (64 - AUC_SHIFT)
 _LIMBS, _UNIT = 36, Fraction(1, 2**1140)  # for any float64 times any number of examples
-_SPECIALS = (math.nan, math.inf, -math.inf)
+_SPECIALS = 3  # flags for each metric: whether it is NaN, infinity or minus infinity
 
 
 def announced(metrics: Sequence[Metric], examples: float) -> Offer:
@@ -51,7 +51,8 @@ def agreed(offers: Sequence[Offer], fewest: int) -> list[Offer.Metric]:
     for name, given in by_name.items():
         adding = sum(not metric.is_blank for metric in given)
         is_blank = adding < FEWEST_IN_A_SUM
-        if (count := len(given) if is_blank else adding) < fewest:
+        count = len(given) if is_blank else adding
+        if count < fewest:
             raise InvalidArgument(
                 f'Only {count} site(s) returned the metric "{name}", too few to hide in a sum over {fewest}. '
                 "Return the same names at every site."
@@ -60,9 +61,10 @@ def agreed(offers: Sequence[Offer], fewest: int) -> list[Offer.Metric]:
         kind, cells = forms.pop()
         if forms or kind not in ("", *KINDS):
             raise InvalidArgument(f'"{name}" is not of one kind and size at all sites. Return one kind everywhere.')
-        found.append(
-            Offer.Metric(name=name, is_blank=True) if is_blank else Offer.Metric(name=name, kind=kind, cells=cells)
-        )
+        if is_blank:
+            found.append(Offer.Metric(name=name, is_blank=True))
+        else:
+            found.append(Offer.Metric(name=name, kind=kind, cells=cells))
     if len(found) >= MAX_METRICS or any(metric.cells > MAX_CLASSES**2 for metric in found):
         raise InvalidArgument(f"The sites returned {len(found)} metrics between them; the limit is {MAX_METRICS - 1}.")
     return found
@@ -82,7 +84,7 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """Its form. It holds `counts` whole numbers and `flags` truths beside those of the metrics."""
+    """The form of the message. It holds `counts` whole numbers and `flags` truths beside those of the metrics."""
 
     metrics: Sequence[Offer.Metric]
     counts: int
@@ -92,12 +94,13 @@ class Summary:
         """Of its vectors: the check, the numbers, the counts and the flags."""
         numbers = 1 + 2 * len(self.metrics)
         counts = sum(map(_counts_of, self.metrics)) + self.counts
-        return [CHECK_SHAPE, (_LIMBS, numbers), (1, counts), (1, len(_SPECIALS) * len(self.metrics) + self.flags)]
+        return [CHECK_SHAPE, (_LIMBS, numbers), (1, counts), (1, _SPECIALS * len(self.metrics) + self.flags)]
 
     def encode(self, examples: float, own: Sequence[Metric], counts: Any, flags: Any) -> list[Wide]:
         """All vectors but the check."""
         by_name = {metric.name: metric for metric in own}
-        numbers, all_counts, specials = [Fraction(examples)], [], []
+        numbers = [Fraction(examples)]
+        all_counts, specials = [], []
         for wanted in self.metrics:
             metric = None if wanted.is_blank else by_name.get(wanted.name)
             if metric and metric.kind != wanted.kind:
@@ -106,8 +109,8 @@ class Summary:
                 metric = None
             numbers += _numbers(metric, Fraction(examples))
             all_counts.append(_counts(metric) if metric else np.zeros(_counts_of(wanted)))
-            is_mean = metric and not metric.kind and examples
-            specials += [bool(is_mean and metric and repr(metric.value) == repr(special)) for special in _SPECIALS]
+            mean = metric.value if metric and not metric.kind and examples else 0.0
+            specials += [math.isnan(mean), mean == math.inf, mean == -math.inf]
         truths = np.concatenate([np.array(specials, bool), flags])
         return [
             wide.from_ints([round(number / _UNIT) for number in numbers], _LIMBS),
@@ -122,7 +125,7 @@ class Summary:
         undefined, ranges = [], {}
         for at, metric in enumerate(self.metrics):
             own, counts = np.split(counts, [_counts_of(metric)])
-            (is_nan, *infinities), flags = np.split(flags, [len(_SPECIALS)])
+            (is_nan, *infinities), flags = np.split(flags, [_SPECIALS])
             total, weight = numbers[2 * at : 2 * at + 2]
             if metric.kind == "AUC":
                 ranges[metric.name] = own.reshape(2, -1).astype(np.float64)
@@ -135,7 +138,8 @@ class Summary:
                 undefined.append(metric.name)
             elif weight or is_nan or any(infinities):
                 values[metric.name] = _mean(total, weight, *infinities)
-                undefined += [metric.name] if is_nan else []
+                if is_nan:
+                    undefined.append(metric.name)
         return Totals(float(examples), values, undefined, ranges, counts, flags)
 
 
@@ -163,8 +167,12 @@ def _counts(metric: Metric) -> Any:
 
 
 def _mean(total: Fraction, weight: Fraction, is_infinite: bool, is_minus_infinite: bool) -> float:
-    if is_infinite or is_minus_infinite:
-        return (math.inf if is_infinite else 0) - (math.inf if is_minus_infinite else 0)
+    if is_infinite and is_minus_infinite:
+        return math.nan
+    if is_infinite:
+        return math.inf
+    if is_minus_infinite:
+        return -math.inf
     return _as_float(total / weight) if weight else math.nan
 
 
