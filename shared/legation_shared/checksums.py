@@ -12,6 +12,7 @@ from legation_shared.errors import Damaged
 from legation_shared.files import replacing
 
 CHECKED_VERSION = 2
+_HEADER_BYTES = 5  # the version and the CRC
 _BLOCK_BYTES = 1 << 18  # stays in a core's cache between reading and summing
 
 
@@ -42,16 +43,20 @@ def _blocks(file: IO[bytes]) -> Iterable[bytes]:
     return iter(lambda: file.read(_BLOCK_BYTES), b"")
 
 
+def _header(path: Path, content: list[Buffer]) -> bytes:
+    crc = Checksum.of([path.name.encode(), *content]).crc
+    return bytes([CHECKED_VERSION]) + crc.to_bytes(4)
+
+
 def write_checked(path: Path, buffers: list[Buffer]) -> None:
     """Writes the byte 2, a CRC of the file's name and content, and the content."""
-    crc = Checksum.of([path.name.encode(), *buffers]).crc
     with replacing(path) as file:
-        file.writelines([bytes([CHECKED_VERSION]), crc.to_bytes(4), *buffers])
+        file.writelines([_header(path, buffers), *buffers])
 
 
 def checked_content(path: Path, data: bytes) -> bytes:
     """The content, given all that `write_checked` wrote at `path`."""
-    content = data[5:]
-    if data[:5] != bytes([CHECKED_VERSION]) + Checksum.of([path.name.encode(), content]).crc.to_bytes(4):
+    content = data[_HEADER_BYTES:]
+    if data[:_HEADER_BYTES] != _header(path, [content]):
         raise Damaged(f"{path} is damaged, or a later release wrote it.")
     return content

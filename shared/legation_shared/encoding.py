@@ -24,6 +24,7 @@ Buffer = bytes | memoryview
 PREFIX = struct.Struct("<QQ")
 MAX_NESTING = 48
 JOINED_BYTES = 16 << 10  # smaller items cost less joined than handled one by one
+_ALIGNMENT = 16
 _PLAIN = {str, int, float, bool, type(None)}
 
 
@@ -39,7 +40,7 @@ def encode(value: Any) -> list[Buffer]:
     """Returns buffers to be sent one after another. They share memory with the value's arrays."""
     buffers: list[Buffer] = []
     header = json.dumps(_pack(value, buffers, 0), separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 16)
+    header += b" " * (-len(header) % _ALIGNMENT)
     size = PREFIX.size + len(header) + sum(map(len, buffers))
     return [PREFIX.pack(size, len(header)) + header, *buffers]
 
@@ -67,7 +68,7 @@ def _pack(value: Any, buffers: list[Buffer], depth: int) -> Any:
     if isinstance(value, Picked):
         data, size = raw_bytes(value.array), value.array[0].nbytes
         buffers += [data[at * size : (at + 1) * size] for at in value.indices.tolist()]
-        buffers.append(bytes(-size * len(value.indices) % 16))
+        buffers.append(bytes(-size * len(value.indices) % _ALIGNMENT))
         return {"a": [_describe(value.array.dtype), (len(value.indices), *value.array.shape[1:])]}
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         _append(buffers, raw_bytes(value))
@@ -79,7 +80,7 @@ def _pack(value: Any, buffers: list[Buffer], depth: int) -> Any:
 
 
 def _joined(items: list[Any], kinds: set[type]) -> Any:
-    """Many small items cost less as one. None if they are large, or differ in more than length."""
+    """Joins small items, which cost less as one. None if they are large, or differ in more than length."""
     if kinds == {bytes}:
         return b"".join(items) if len(items[0]) < JOINED_BYTES else None
     if kinds != {np.ndarray} or items[0].nbytes >= JOINED_BYTES:
@@ -97,7 +98,7 @@ def raw_bytes(array: Any) -> memoryview:
 
 def _append(buffers: list[Buffer], buffer: Buffer) -> None:
     buffers.append(buffer)
-    if gap := -len(buffer) % 16:
+    if gap := -len(buffer) % _ALIGNMENT:
         buffers.append(bytes(gap))
 
 
@@ -123,7 +124,8 @@ def decode(data: Buffer) -> Any:
 
 def arrays_in(data: Buffer) -> list[tuple[int, Any]]:
     """The arrays of an encoded value, in order, each after the byte at which it starts."""
-    _decoded(cursor := _Cursor(data))
+    cursor = _Cursor(data)
+    _decoded(cursor)
     return cursor.arrays
 
 
@@ -149,7 +151,8 @@ class _Cursor:
     def take(self, size: int) -> memoryview:
         if not 0 <= size <= len(self._view) - self._at:
             raise ValueError("it ends early")
-        start, self._at = self._at, self._at + size + -size % 16
+        start = self._at
+        self._at += size + -size % _ALIGNMENT
         return self._view[start : start + size]
 
 

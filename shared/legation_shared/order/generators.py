@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 _TORCH_STATE_BYTES = 5056
-_TORCH_WORDS = slice(3, 3 + 624)  # where that state, read as 64-bit words, holds the Mersenne Twister's
+_TWISTER_WORDS = 624  # in the state of a Mersenne Twister
+_TORCH_WORDS = slice(3, 3 + _TWISTER_WORDS)  # where PyTorch's state, read as 64-bit words, holds those
 
 
 def seed_globals(seed: int) -> None:
@@ -22,18 +23,20 @@ def seed_globals(seed: int) -> None:
 
 def seed_globals_secretly(secret: bytes) -> None:
     """Fills the generators' whole states. The usual calls keep 32 bits of a seed, few enough to try them all."""
-    bits = np.random.SeedSequence(int.from_bytes(secret)).generate_state(624 + 18)
+    bits = np.random.SeedSequence(int.from_bytes(secret)).generate_state(_TWISTER_WORDS + 18)
+    for_twister, others = np.split(bits, [_TWISTER_WORDS])
+    for_python, for_numpy, for_torch = np.split(others, [8, 16])
 
     def seed_torch(torch: Any) -> None:
-        torch.manual_seed(int.from_bytes(bits[640:].tobytes()))  # also for GPUs, whose generators keep all 64 bits
+        torch.manual_seed(int.from_bytes(for_torch.tobytes()))  # also for GPUs, whose generators keep all 64 bits
         state = torch.get_rng_state()
         if len(state) != _TORCH_STATE_BYTES:
             raise RuntimeError(f"The generator of PyTorch {torch.__version__} has an unknown form. Upgrade Legation.")
-        state.numpy().view(np.uint64)[_TORCH_WORDS] = bits[:624]
+        state.numpy().view(np.uint64)[_TORCH_WORDS] = for_twister
         torch.set_rng_state(state)
 
-    random.seed(bits[624:632].tobytes())
-    np.random.seed(bits[632:640])
+    random.seed(for_python.tobytes())
+    np.random.seed(for_numpy)
     _when_torch_is_there(seed_torch)
 
 
