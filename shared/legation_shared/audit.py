@@ -47,7 +47,8 @@ class Audit:
         private_folder(self.path.parent)
         with open(self.path, "ab", buffering=0, opener=owner_only) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            size, mark = file.seek(0, os.SEEK_END), self._witness.read() or Mark(0)
+            size = file.seek(0, os.SEEK_END)
+            mark = self._witness.read() or Mark(0)
             head = mark.head if mark.head and mark.count == size else self._hash_of_all()
             events = [(event, facts)]
             if mark.count > size:
@@ -99,9 +100,11 @@ class Audit:
 
     def verify(self, noted: str = "") -> Verdict:
         """Follows the chain. `noted` is a head from an earlier time, which must still be in it."""
-        mark, verdict = self._last_mark(), Verdict()
+        mark = self._last_mark()
+        verdict = Verdict()
         unseen = {mark.head if mark else "", noted} - {""}
-        all_before, is_chained = hashlib.sha256(), False
+        all_before = hashlib.sha256()
+        is_chained = False
         for number, line in self._lines():
             if line.strip():
                 entry = self.parse(line, line=number)

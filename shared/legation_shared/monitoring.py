@@ -30,9 +30,11 @@ class _Json(logging.Formatter):
 
 
 def log_to_stderr(style: str = "plain") -> None:
-    handler, log = logging.StreamHandler(), logging.getLogger("legation")
+    handler = logging.StreamHandler()
     handler.setFormatter(_Json() if style == "json" else _Plain())
-    log.handlers, log.propagate = [handler], False
+    log = logging.getLogger("legation")
+    log.handlers = [handler]
+    log.propagate = False
     log.setLevel(logging.INFO)
 
 

@@ -20,14 +20,16 @@ class _Pauses:
 
     def after(self, error: Unavailable) -> float:
         """How long to wait before the next attempt. Raises `error` once the patience has run out."""
-        now, is_first = time.monotonic(), self._deadline is None
+        now = time.monotonic()
+        is_first = self._deadline is None
         if self._deadline is None:
             self._deadline = now + self._patience
         if now >= self._deadline:
             raise error
         if self._on_failure:
             self._on_failure(error, is_first)
-        pause, self._pause = self._pause, min(1.5 * self._pause, _LONGEST_PAUSE)
+        pause = self._pause
+        self._pause = min(1.5 * pause, _LONGEST_PAUSE)
         return min(pause, self._deadline - now)
 
 

@@ -37,13 +37,15 @@ class Grid:
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
     def html(self) -> str:
-        rows = (
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for at, row in enumerate(self._cells())
-            for tag in ["td" if at else "th"]
-        )
+        header, *body = self._cells()
+        rows = [_html_row("th", header), *(_html_row("td", row) for row in body)]
         # The classes keep Jupyter from typesetting what stands between dollar signs.
-        return f'<table class="tex2jax_ignore mathjax_ignore"><tr>{"</tr><tr>".join(rows)}</tr></table>'
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+
+def _html_row(tag: str, cells: list[str]) -> str:
+    content = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+    return f"<tr>{content}</tr>"
 
 
 class Tabular:

@@ -27,7 +27,8 @@ class Form:
     @staticmethod
     def of(weights: Any) -> "Form":
         """PyTorch tensors that are the same memory count as tied."""
-        entries, ties = Layout.of(weights).entries, []
+        entries = Layout.of(weights).entries
+        ties = []
         first_names: dict[Any, str] = {}
         for position, (name, value) in enumerate(weights.items()):
             if is_tensor(value) and value.numel():

@@ -29,6 +29,7 @@ ID_PATTERN = "[0-9a-f]" * 32  # for glob
 FEWEST_IN_A_SUM = 3
 _MAX_ROSTER = 1000
 _MAX_NAME = 256
+_MAX_PATH = 1000
 _MAX_PURPOSE = 1000
 _MAX_DATASETS = 64
 _MAX_PACKAGES = 1000
@@ -104,7 +105,8 @@ class Job:
             parts.append({"roster": sorted(self.roster.items())})
         if self.private:
             parts.append({"private": self.private})
-        return digest_of([self.user, parts, None if any_params else self.outline or self.params])
+        params = self.outline or self.params
+        return digest_of([self.user, parts, None if any_params else params])
 
     @property
     def all_datasets(self) -> list[str]:
@@ -261,7 +263,7 @@ def check_attachments(attachments: list[Attachment]) -> None:
     folders: set[tuple[str, ...]] = set()
     for name, path, _, sha256, _ in attachments:
         parts = check_name("file", name), *path.split("/")
-        if len(path) > 1000 or not path.isprintable() or {"", ".", ".."} & set(parts):
+        if len(path) > _MAX_PATH or not path.isprintable() or {"", ".", ".."} & set(parts):
             raise InvalidArgument(f'{path!r:.100} in "{name}" is not a plain path within a folder. Rename it.')
         check_sha256(sha256)
         places.add(parts)

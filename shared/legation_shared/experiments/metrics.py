@@ -110,7 +110,8 @@ class AUC(Pooled):
 
     def __init__(self, scores: Any, labels: Any) -> None:
         scores, labels = _paired("AUC", scores, labels)
-        labels, scores = _truths("AUC", "labels", labels), scores.astype(np.float64) + 0.0  # which makes -0 into 0
+        labels = _truths("AUC", "labels", labels)
+        scores = scores.astype(np.float64) + 0.0  # which makes -0 into 0
         if np.isnan(scores).any():
             raise InvalidArgument("AUC: a score is NaN. Check the model, or leave that sample out.")
         bits = scores.view(np.uint64)

@@ -121,7 +121,8 @@ def _start_of(value: Any, length: int) -> str:
     words = []
     for word in _words(value, length):
         words.append(word[:length])
-        if (length := length - len(word)) < 0:
+        length -= len(word)
+        if length < 0:
             return "".join(words) + "[the rest is too long to review]"
     return "".join(words)
 

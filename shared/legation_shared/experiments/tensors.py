@@ -83,5 +83,6 @@ def _mark(value: Any, depth: int) -> Any:
         metadata = metadata_of(value) if isinstance(value, OrderedDict) else None
         return marked if metadata is None else marked | {_METADATA: metadata}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(_mark(item, depth + 1) for item in value)
+        items = [_mark(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     return {_TENSOR: to_array(value)} if is_tensor(value) else value

@@ -60,12 +60,15 @@ class Layout:
         self.size = 0
 
         def group(entry: Entry) -> tuple[int, str, bool]:
-            return -dtype_named(entry[1]).itemsize, entry[1], entry[3]
+            _, dtype, _, learned = entry
+            return -dtype_named(dtype).itemsize, dtype, learned
 
         for (_, kind, learned), members in itertools.groupby(sorted(entries, key=group), group):
-            first, element = self.size, dtype_named(kind)
+            first = self.size
+            element = dtype_named(kind)
             for name, _, shape, _ in members:
-                start, self.size = self.size, self.size + math.prod(shape) * element.itemsize
+                start = self.size
+                self.size += math.prod(shape) * element.itemsize
                 self._places[name] = element, shape, start, self.size
             element = np.dtype(f"f{element.itemsize // 2}") if element.kind == "c" else element
             is_float = element.kind not in "biu"

@@ -86,7 +86,8 @@ class Schedule:
     def seek(self, epoch: int, offset: int, origin: Any) -> None:
         self._provider.load_state_dict(origin)
         self._kept.clear()
-        self._epoch, self._begun = epoch, False
+        self._epoch = epoch
+        self._begun = False
         if offset:
             self._begin(epoch)
             real = offset if self._extent is None else min(offset, self._extent[0])
@@ -107,7 +108,9 @@ class Schedule:
             self._shuffle = Permutation(self._length, self._order.seed, epoch)
         self._drawn = self._real = 0
         self._last = self._length - 1  # what pads a shard that has no sample of its own
-        self._epoch, self._begun, self._ended = epoch, True, False
+        self._epoch = epoch
+        self._begun = True
+        self._ended = False
 
     def _take(self, count: int) -> Indices:
         positions = self._provider.take(count)
@@ -120,7 +123,8 @@ class Schedule:
     def _padded(self, real: int) -> int:
         """The samples in an epoch, padding included."""
         size = self._order.batch_size
-        return -(-(self._extent[1] if self._extent else real) // size) * size
+        longest = self._extent[1] if self._extent else real  # of any shard
+        return longest + -longest % size
 
     def _draw(self, count: int) -> Span | None:
         positions = self._take(count)

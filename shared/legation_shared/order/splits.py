@@ -103,7 +103,8 @@ class IndexSplitProvider(_Locked):
 
     def __init__(self, n: int) -> None:
         super().__init__()
-        self._n, self._index = whole_number("n", n, 0), 0
+        self._n = whole_number("n", n, 0)
+        self._index = 0
 
     def _claim(self, count: int) -> range:
         with self._lock:
@@ -155,7 +156,8 @@ class ShardingSplitProvider(_Locked):
         found = [np.empty(0, np.int64)]
         with self._lock:
             while left and self._reach_own():
-                wanted = (min(left, 1 + 4 * _STRIDE // self._shards) - 1) * self._shards + 1
+                own = min(left, 1 + 4 * _STRIDE // self._shards)  # bounds the memory that the others' take
+                wanted = (own - 1) * self._shards + 1
                 splits = self._inner.take(wanted)
                 self._passed(len(splits), wanted)
                 found.append(splits[:: self._shards])
@@ -169,7 +171,11 @@ class ShardingSplitProvider(_Locked):
             wanted = min((count - 1) * self._shards + 1, 2**63 - 1)
             passed = self._inner.skip(wanted)
             self._passed(passed, wanted)
-            return -(-passed // self._shards)
+            return self._own_among(passed)
+
+    def _own_among(self, count: int) -> int:
+        """How many of `count` splits in a row are a shard's, if the first is."""
+        return -(-count // self._shards)
 
     def _reach_own(self) -> bool:
         self._to_skip -= self._inner.skip(self._to_skip)
@@ -185,7 +191,8 @@ class ShardingSplitProvider(_Locked):
         with self._lock:
             if (inner := self._inner.extent()) is None:
                 return None
-            return max(0, -(-(inner[0] - self._to_skip) // self._shards)), -(-inner[1] // self._shards)
+            left, most = inner
+            return max(0, self._own_among(left - self._to_skip)), self._own_among(most)
 
     def reset(self) -> None:
         with self._lock:
