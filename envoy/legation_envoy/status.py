@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from legation_envoy.experiments.resources import SiteResources
+from legation_envoy.policy.access import is_listed
 from legation_envoy.serving.collection import Collection
 from legation_envoy.setup.description import collection_facts, dataset_line
 from legation_shared.errors import ConfigError
@@ -34,7 +35,7 @@ class Status:
 
     def grants_of(self, user: str, collection: str) -> set[str]:
         served = (own["access"] for own in self.collections if own["name"] == collection)
-        return {grant for access in served for grant, users in access.items() if {user, "*"} & set(users)}
+        return {grant for access in served for grant, users in access.items() if is_listed(user, users)}
 
 
 def last_status(folder: Path) -> Status:

@@ -5,11 +5,15 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from legation_envoy.config import Access, ShardConfig, load_config
+from legation_envoy.config import EVERYONE, Access, ShardConfig, load_config
 from legation_shared.errors import AccessDenied, ConfigError
 from legation_shared.identity.principal import ADMIN
 
 log = logging.getLogger("legation")
+
+
+def is_listed(user: str, names: list[str]) -> bool:
+    return user in names or EVERYONE in names
 
 
 class AccessPolicy:
@@ -22,31 +26,31 @@ class AccessPolicy:
         self.problem = ""
         """Why the config cannot be read just now, if it cannot."""
 
-    def _is_listed(self, user: str, names: list[str]) -> bool:
-        return user in names or "*" in names or user in self._owners
+    def _is_granted(self, user: str, names: list[str]) -> bool:
+        return is_listed(user, names) or user in self._owners
 
     def may_stream(self, user: str) -> bool:
-        return self._is_listed(user, self._access.stream)
+        return self._is_granted(user, self._access.stream)
 
     def may_run(self, user: str) -> bool:
-        return self._is_listed(user, self._access.run)
+        return self._is_granted(user, self._access.run)
 
     def may_analyse(self, user: str) -> bool:
-        return self._is_listed(user, self._access.analyse)
+        return self._is_granted(user, self._access.analyse)
 
     def may_train_privately(self, user: str) -> bool:
-        return self._is_listed(user, self._access.private)
+        return self._is_granted(user, self._access.private)
 
     def may_read_errors(self, user: str) -> bool:
         """Tasks' messages and output hold no more than the data, which some may stream anyway."""
-        return self._is_listed(user, self._access.errors) or self.may_stream(user)
+        return self._is_granted(user, self._access.errors) or self.may_stream(user)
 
     def grants(self) -> dict[str, list[str]]:
         """The users that have each, as it holds just now."""
         return {grant: list(dict.fromkeys([*users, *self._owners])) for grant, users in self._access}
 
     def named_users(self) -> set[str]:
-        return {user for _, users in self._access for user in users} - {"*"}
+        return {user for _, users in self._access for user in users} - {EVERYONE}
 
     def require_stream(self, user: str) -> None:
         if not self.may_stream(user):
