@@ -26,6 +26,7 @@ class PrivateExit:
         self._rounds = parse_private(job.private).rounds
 
     def _step(self, task: pb.Task) -> int:
+        """Numbers the tasks in their order: each round's train, and then its validate."""
         if task.operation not in self._job.functions or not 1 <= task.round <= self._rounds:
             raise InvalidArgument(f"The noise was set for rounds 1 to {self._rounds}, and for no other task.")
         return 2 * task.round + (task.operation == "validate")
@@ -35,25 +36,29 @@ class PrivateExit:
 
     def recall(self, task: pb.Task, weights: Blob, budget: Privacy) -> bytes | None:
         """Charges the experiment. Returns the answer that has left for this step before, framed and with its parts."""
-        step, is_paid = self._step(task), self._charge.experiment in self._ledger.charges
+        step = self._step(task)
+        was_paid = self._charge.experiment in self._ledger.charges
         self._ledger.pay(self._charge, budget, user=self._job.user, experiment=self._job.name)
-        if not is_paid:
+        if not was_paid:
             self._on_charge()
-        return None if step > self._ledger.charges[self._charge.experiment].released else self._stored(step, weights)
+        if step > self._ledger.charges[self._charge.experiment].released:
+            return None
+        return self._stored(step, sha256_of(weights))
 
     def keep(self, task: pb.Task, weights: Blob, answer: pb.Answer, parts: Sequence[Buffer]) -> bytes:
         """Stores a new answer, and returns the one that may leave."""
         step, digest = self._step(task), sha256_of(weights)
         with self._ledger.releasing(self._charge.experiment, step) as is_new:
             if not is_new:
-                return self._stored(step, weights)
+                return self._stored(step, digest)
             content = b"".join([framed(answer), *parts])
             write_checked(self._path(step), [digest, content])
         self._path(step - _KEPT_STEPS).unlink(missing_ok=True)
         return content
 
-    def _stored(self, step: int, weights: Blob) -> bytes:
-        path, digest = self._path(step), sha256_of(weights)
+    def _stored(self, step: int, digest: bytes) -> bytes:
+        """Reads the answer to a step, which must have been given for the weights with that digest."""
+        path = self._path(step)
         stored = checked_content(path, path.read_bytes()) if path.exists() else b""
         if not stored.startswith(digest):
             cause = "for other weights" if stored else "and that answer is no longer kept"
