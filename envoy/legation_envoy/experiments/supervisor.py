@@ -108,6 +108,7 @@ class Supervisor:
         self._task = None
         if not reply.HasField("answer"):
             return reply
+        # The gate checks again as it sends. Checking now keeps a refused answer from changing the state on disk.
         self._gate.check_answer(self._job, task, reply.answer)
         reply.answer.state = await self._keep(task, state, reply)
         result = Result(reply.answer, self._worker.inflow, given, self._worker.take_output())

@@ -177,16 +177,8 @@ class Gate:
         """Checks the grant and the sizes, masks, writes the audit entry with these `facts`, and only then sends."""
         answer = result.answer
         permit = self.require_permit()
-        self.check_answer(job, task, answer)
-        if task.operation == "rank":
-            self._metric_bytes += sum(answer.sizes)
-        else:
-            self._metric_bytes = sum(metric.ByteSize() for metric in answer.metrics)
-        if permit.is_bounded and self._metric_bytes > self._most_metric_bytes:
-            raise Refusal(
-                f"Its metrics take more than the {self._most_metric_bytes:,} bytes that review showed. Return fewer. "
-                "An AUC or a Confusion gets more room where the source names it."
-            )
+        self.check_answer(job, task, answer)  # whatever the caller has checked; a recalled answer comes straight here
+        self._count_metrics(task, answer, permit)
         if job.private:
             result = await self._kept(task, result)
             answer = result.answer
@@ -201,6 +193,18 @@ class Gate:
             answer, content = pb.Answer(sizes=[len(offer)], state=answer.state), _chunked(offer)
         await self._record_sent(task, answer, **facts)
         await self._send(self._with_output(pb.Reply(answer=answer), result.output), content)
+
+    def _count_metrics(self, task: pb.Task, answer: pb.Answer, permit: Permit) -> None:
+        """Refuses more bytes of metrics than review showed. An AUC's counts belong to the task before them."""
+        if task.operation == "rank":
+            self._metric_bytes += sum(answer.sizes)
+        else:
+            self._metric_bytes = sum(metric.ByteSize() for metric in answer.metrics)
+        if permit.is_bounded and self._metric_bytes > self._most_metric_bytes:
+            raise Refusal(
+                f"Its metrics take more than the {self._most_metric_bytes:,} bytes that review showed. Return fewer. "
+                "An AUC or a Confusion gets more room where the source names it."
+            )
 
     async def pass_step(self, task: pb.Task, request: Buffer) -> None:
         """Answers a step of a masked sum."""
