@@ -13,7 +13,7 @@ _MAX_FRAMES = 100
 
 
 class Refusal(Exception):
-    """Its text holds no site data and no path. That of any other exception stays in the site's log."""
+    """A failure whose text may leave, as it holds no site data and no path. Any other's stays in the site's log."""
 
     def __init__(self, text: str, final: bool = False) -> None:
         """It is `final` if trying again would not help."""
@@ -23,6 +23,7 @@ class Refusal(Exception):
 
 @contextmanager
 def refusing() -> Iterator[None]:
+    """Turns a denial or an invalid argument into a Refusal with the same text."""
     try:
         yield
     except (AccessDenied, InvalidArgument) as error:
@@ -37,8 +38,8 @@ def public_text(error: Exception) -> str:
     return f"The envoy met an unexpected {type(error).__name__}."
 
 
-def kept_as(kept: str) -> str:
-    return f"under id {kept}. Its operator can pass it on with: legation envoy errors {kept} --release"
+def kept_as(message_id: str) -> str:
+    return f"under id {message_id}. Its operator can pass it on with: legation envoy errors {message_id} --release"
 
 
 def described(job: Job, raised: pb.WorkerReply.Raised) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +14,7 @@ from legation_envoy.policy.failures import Refusal, described, kept_as, public_t
 from legation_envoy.policy.grant import Grant, Permit
 from legation_envoy.policy.private_exit import PrivateExit
 from legation_envoy.policy.secure_exit import SecureExit
-from legation_envoy.policy.withheld import Message, Withheld
+from legation_envoy.policy.withheld import Message, Withheld, new_message_id
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.audit import Audit
 from legation_shared.encoding import Buffer
@@ -32,6 +31,7 @@ log = logging.getLogger("legation")
 
 T = TypeVar("T")
 POLL_SECONDS = 0.25
+_MAX_PROBLEM_TEXT = 2000
 
 
 class Withdrawn(Exception):
@@ -73,12 +73,15 @@ class Gate:
             return self._is_sending
 
     def learn(self, grant: Grant, job: Job) -> None:
-        self.grant, self._most_metric_bytes = grant, allowance.metric_bytes(job)
+        """Takes the experiment's grant and names, once its proposal has come."""
+        self.grant = grant
+        self._most_metric_bytes = allowance.metric_bytes(job)
         self.label = f'Experiment "{job.name}" of user "{job.user}"'
         self._about = {"user": job.user, "experiment": job.name, "digest": grant.subject.digest}
 
     def learn_question(self, user: str, words: str) -> None:
-        self.label, self._about = f'A question of user "{user}"', {"user": user, "question": words}
+        self.label = f'A question of user "{user}"'
+        self._about = {"user": user, "question": words}
 
     def mask_with(self, secure: SecureExit) -> None:
         self._secure = secure
@@ -95,7 +98,8 @@ class Gate:
             stored = await self.write(partial(self._private.recall, task, given[0], self.grant.access.privacy))
         return await _stored_result(stored, given) if stored else None
 
-    async def _kept(self, task: pb.Task, result: Result) -> Result:
+    async def _keep_private(self, task: pb.Task, result: Result) -> Result:
+        """Stores a private job's answer, and returns the one that may leave: the first for that step."""
         assert self._private
         parts = [piece async for piece in result.content.pieces(sum(result.answer.sizes))]
         with refusing():
@@ -124,42 +128,45 @@ class Gate:
         failure = pb.Failure(text=public_text(error), final=isinstance(error, Refusal) and error.final)
         cause = error.__cause__ if isinstance(error, Refusal) else error
         if cause:
-            kept = secrets.token_hex(4)
+            message_id = new_message_id()
             foreseen = isinstance(cause, Damaged | NotFound | OSError)
-            log.error("%s failed, id %s: %s", self.label, kept, cause, exc_info=None if foreseen else cause)
-            failure.text += f" The site's log has more, under id {kept}."
-            await self._withhold(kept, f"{type(cause).__name__}: {cause}", output)
+            log.error("%s failed, id %s: %s", self.label, message_id, cause, exc_info=None if foreseen else cause)
+            failure.text += f" The site's log has more, under id {message_id}."
+            await self._withhold(message_id, f"{type(cause).__name__}: {cause}", output)
         else:
-            kept = ""
+            message_id = ""
             log.warning("%s: %s", self.label, error)
         await self._record_end("refused", failure.text)
         if not await self.was_cut_short():
-            await self.tell(pb.Reply(failure=failure, withheld=kept), output)
+            await self.tell(pb.Reply(failure=failure, withheld=message_id), output)
 
     async def pass_failure(self, job: Job, reply: pb.WorkerReply, output: str, hint: str = "") -> None:
-        """An exception's message may hold site data, so it goes only where the output does."""
+        """Reports a task's failure. Its message may hold site data, so that goes only where the output does."""
         self.require_permit()
-        text, message = reply.problem[:2000], reply.raised.message[:MAX_TEXT]
+        text, message = reply.problem[:_MAX_PROBLEM_TEXT], reply.raised.message[:MAX_TEXT]
         if reply.HasField("raised"):
             text = described(job, reply.raised)
         elif self.grant.access.privacy.secure_sum and not job.private:  # these words too are the worker's
-            text, message = "What the task returned, or its source, cannot be used.", text
+            message = text
+            text = "What the task returned, or its source, cannot be used."
         told = pb.Reply(failure=pb.Failure(text=f"{text}\n{hint}".rstrip()))
         if message:
-            kept = secrets.token_hex(4)
-            log.warning("%s failed, id %s: %s", self.label, kept, message)
+            message_id = new_message_id()
+            log.warning("%s failed, id %s: %s", self.label, message_id, message)
             if self.grant.may_read_errors():
                 told.failure.private = message
             else:
-                told.withheld = await self._withhold(kept, message, output)
-                told.failure.text += f"\nIts message may hold site data, so it stays at the site, {kept_as(kept)}"
+                told.withheld = message_id
+                await self._withhold(message_id, message, output)
+                told.failure.text += f"\nIts message may hold site data, so it stays at the site, {kept_as(message_id)}"
         await self._record_end("failed", told.failure.text)
         await self.tell(told, output)
 
     async def pass_death(self, cause: str, output: str) -> None:
         told = pb.Reply(died=cause)
         if output and not self.grant.may_read_errors():
-            told.withheld = await self._withhold(secrets.token_hex(4), f"The worker ended with {cause}.", output)
+            told.withheld = new_message_id()
+            await self._withhold(told.withheld, f"The worker ended with {cause}.", output)
             told.died += f" (its output stays at the site, {kept_as(told.withheld)})"
         await self._record_end("worker died", told.died)
         await self.tell(told, output)
@@ -180,7 +187,7 @@ class Gate:
         self.check_answer(job, task, answer)  # whatever the caller has checked; a recalled answer comes straight here
         self._count_metrics(task, answer, permit)
         if job.private:
-            result = await self._kept(task, result)
+            result = await self._keep_private(task, result)
             answer = result.answer
         content = result.content.pieces(sum(answer.sizes))
         if returns_as_changes(job, task.operation):
@@ -210,23 +217,23 @@ class Gate:
         """Answers a step of a masked sum."""
         assert self._secure
         self.require_permit()
+        fewest = self.grant.access.privacy.secure_sum or FEWEST_IN_A_SUM
         with refusing():
-            message = await self._secure.step(
-                task.operation, request, self.grant.access.privacy.secure_sum or FEWEST_IN_A_SUM
-            )
+            message = await self._secure.step(task.operation, request, fewest)
         if message is None:
             await self._send(pb.Reply(answer=pb.Answer(state=task.state, is_lost=True)))
             return
-        answer = pb.Answer(sizes=[message[0]], state=task.state)
+        size, content = message
+        answer = pb.Answer(sizes=[size], state=task.state)
         await self._record_sent(task, answer, masked=True)
-        await self._send(pb.Reply(answer=answer), message[1])
+        await self._send(pb.Reply(answer=answer), content)
 
     async def pass_sums(self, parts: list[bytes]) -> None:
         """Sends a step of the answer to a question that has been judged and recorded."""
         await self._send(pb.Reply(answer=pb.Answer(sizes=list(map(len, parts)))), _chunked(b"".join(parts)))
 
     async def refuse_question(self, error: Exception) -> None:
-        """The text of a refusal holds no site data. That of any other error stays here."""
+        """Tells the director why. The text of a refusal holds no site data; that of any other error stays here."""
         if not isinstance(error, AccessDenied | InvalidArgument | NotFound | Unavailable):
             log.error("%s failed: %s", self.label, error, exc_info=not isinstance(error, LegationError | OSError))
             error = LegationError(f"{public_text(error)} The site's log has more.")
@@ -243,15 +250,14 @@ class Gate:
     async def _record_end(self, event: str, text: str) -> None:
         await self._try_to_write(lambda: self._audit.record(event, **self._about, told=text))
 
-    async def _withhold(self, kept: str, message: str, output: str) -> str:
+    async def _withhold(self, message_id: str, message: str, output: str) -> None:
         text = f"{message}\n\nBefore that, it printed:\n{output}" if output else message
-        now, about = datetime.now(UTC).isoformat(timespec="milliseconds"), self._about
-        message_kept = Message(kept, now, self._experiment, about["experiment"], about["user"], text)
-        await self._try_to_write(lambda: self._withheld.add(message_kept))
-        return kept
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        kept = Message(message_id, now, self._experiment, self._about["experiment"], self._about["user"], text)
+        await self._try_to_write(lambda: self._withheld.add(kept))
 
     async def _try_to_write(self, write: Callable[[], None]) -> None:
-        """A failure is reported even where the disk is its cause."""
+        """Only logs a write that fails, so that a failure is reported even where the disk is its cause."""
         try:
             await asyncio.to_thread(write)
         except OSError as error:

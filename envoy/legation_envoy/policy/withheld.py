@@ -1,6 +1,7 @@
 """Messages that may hold site data, kept under their ids until the operator releases one."""
 
 import re
+import secrets
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -9,7 +10,12 @@ from legation_shared.errors import NotFound
 from legation_shared.files import read_record, write_record
 
 MAX_KEPT = 1000
-_PATTERN = "[0-9a-f]" * 8
+_ID_BYTES = 4
+_PATTERN = "[0-9a-f]" * 2 * _ID_BYTES
+
+
+def new_message_id() -> str:
+    return secrets.token_hex(_ID_BYTES)
 
 
 @dataclass(frozen=True)
