@@ -11,6 +11,8 @@ from legation_shared.identity.principal import ADMIN
 
 log = logging.getLogger("legation")
 
+_POLL_SECONDS = 0.5
+
 
 def is_listed(user: str, names: list[str]) -> bool:
     return user in names or EVERYONE in names
@@ -46,7 +48,7 @@ class AccessPolicy:
         return self._is_granted(user, self._access.errors) or self.may_stream(user)
 
     def grants(self) -> dict[str, list[str]]:
-        """The users that have each, as it holds just now."""
+        """The users that have each grant just now."""
         return {grant: list(dict.fromkeys([*users, *self._owners])) for grant, users in self._access}
 
     def named_users(self) -> set[str]:
@@ -64,12 +66,13 @@ class AccessPolicy:
         """Applies a changed `access` or `privacy` once the file has held still, and so is not being saved."""
         applied = seen = b""
         while True:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(_POLL_SECONDS)
+            before = seen
             try:
-                before, seen = seen, self._config_path.read_bytes() + b"\n"
+                seen = self._config_path.read_bytes() + b"\n"  # so that an empty file differs from none applied
             except OSError:
-                before, seen = seen, b"unreadable"
-            if seen == before != applied:
+                seen = b"unreadable"
+            if seen == before and seen != applied:
                 applied = seen
                 self._reload()
                 on_change()
@@ -77,7 +80,8 @@ class AccessPolicy:
     def _reload(self) -> None:
         try:
             config = load_config(self._config_path, quiet=True)
-            access, self.privacy, self.problem = config.access, config.privacy, ""
+            access, self.privacy = config.access, config.privacy
+            self.problem = ""
         except ConfigError as error:  # the edit may have been meant to shut someone out
             self.problem = f"{error} Until that is fixed, nobody may stream or run unreviewed code."
             log.error("%s", self.problem)

@@ -36,7 +36,7 @@ class Admission:
                 raise AccessDenied(f"This certificate of {caller.who} has been withdrawn. Ask for a new invitation.")
 
     def pin(self, caller: Caller, webhook: str | None) -> None:
-        """For a caller who is about to be served."""
+        """Checks the key of a caller who is about to be served, and pins it if it is their first."""
         try:
             with self._reading_keys():
                 self._keys.pin(caller.who.name, caller.key_id)

@@ -11,11 +11,12 @@ from legation_shared.experiments.secure.rules import layouts_of
 
 PLAIN_METRIC_BYTES = 64_000
 POOLED_METRIC_BYTES = 16_000_000
+_PRIVATE_METRIC_BYTES = 8  # validate's one noised number
 CAUTION = "The code can put anything that it reads into what it returns."
 
 
 def metric_bytes(job: Job) -> int:
-    """For one task, with the counts that follow an AUC. Only code that names the large kinds gets room for them."""
+    """The most that one task's metrics may take, with an AUC's counts. Code that names a large kind gets more."""
     is_pooled = any(re.search(r"\b(AUC|Confusion)\b", source) for source in job.files.values())
     return POOLED_METRIC_BYTES if is_pooled else PLAIN_METRIC_BYTES
 
@@ -27,7 +28,7 @@ def check_sizes(job: Job, task: pb.Task, sizes: list[int]) -> None:
         return
     expected = [layout.size for layout in layouts_of(job, task.operation)]
     if task.operation == "rank":
-        expected = [2 * size for size in task.sizes[1:]]
+        expected = [2 * size for size in task.sizes[1:]]  # for each edge, a count of either class
     if sizes != expected:
         raise InvalidArgument(f"It returned {sum(sizes):,} bytes in {len(sizes)} part(s); expected {sum(expected):,}.")
 
@@ -39,7 +40,7 @@ def in_words(proposal: Proposal) -> str:
     weights = proposal.model.update_bytes if "train" in job.functions else 0
     metrics = metric_bytes(job) * len(job.functions)
     if job.private:
-        metrics = 8 * (len(job.functions) - 1)
+        metrics = _PRIVATE_METRIC_BYTES * (len(job.functions) - 1)
     noised = ", all with noise" if job.private else ""
     masked = f", only within a masked sum over {len(job.roster)} sites" if job.roster else ""
     return f"each round, {weights:,} bytes of weights, and metrics of up to {metrics:,} bytes{noised}{masked}"

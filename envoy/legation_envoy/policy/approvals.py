@@ -44,7 +44,7 @@ class Approvals:
                 self._write_index(self._digests())
 
     def approve(self, wanted: str, widening: Widening, by: str, note: str = "") -> Decision:
-        """Also pins the key that signed it, and those of the sites in its masked sums."""
+        """Approves a request, and pins the key that signed it and those of the sites in its masked sums."""
         with self._changing():
             subject, proposal = self._find(wanted)
             if widening.rounds is not None and widening.rounds < (subject.rounds or 0):
@@ -52,8 +52,8 @@ class Approvals:
                     f"It asks for {subject.rounds:,} rounds, so an approval for {widening.rounds:,} would not let it "
                     "start. Reject it, and give the most that you allow as the reason."
                 )
-            for key in subject.keys[:1]:
-                self.keys.pin(subject.user, key)
+            if subject.keys:
+                self.keys.pin(subject.user, subject.keys[0])
             for site, key in subject.roster:
                 self.keys.pin(site, key, is_user=False)
             decision = replace(
@@ -72,7 +72,7 @@ class Approvals:
             return decision
 
     def reject(self, wanted: str, reason: str, by: str, note: str = "") -> Decision:
-        """Also ends the approvals that would let it run, and those of its source for any params."""
+        """Rejects a request. That ends the approvals that would let it run, and its source's for any params."""
         with self._changing():
             subject, proposal = self._find(wanted)
             decision = replace(_undecided(subject, by), reason=reason, note=note)
@@ -131,7 +131,8 @@ class Approvals:
 
     def _find(self, wanted: str) -> tuple[Subject, Proposal | None]:
         """The request with that digest, under way or decided earlier. Version 1 kept no source."""
-        wanted, decided = _plain(wanted), self.decided()
+        wanted = _plain(wanted)
+        decided = self.decided()
         for request in self.requests.read():
             if isinstance(request, Proposal) and (subject := Subject.of(request)).digest.startswith(wanted):
                 return subject, request
@@ -151,7 +152,8 @@ class Approvals:
         return sorted({*self._listed(), *(path.stem for path in self._folder.glob(f"{'[0-9a-f]' * 64}.json"))})
 
     def _read(self, digest: str, listed: list[str]) -> Decision | None:
-        path, remedy = self._path(digest), f"Or take the decision back: legation envoy withdraw {digest}"
+        path = self._path(digest)
+        remedy = f"Or take the decision back: legation envoy withdraw {digest}"
         if not path.exists():
             if digest in listed and digest in self._listed():  # it may have been withdrawn just now
                 raise Damaged(f"{path} is missing. Restore it from a backup. {remedy}")
@@ -173,7 +175,7 @@ class Approvals:
 
 
 def holding(subject: Subject, decisions: Iterable[Decision], now: datetime) -> Decision | None:
-    """Its rejection, or else the approval that lets it run longest."""
+    """The decision that holds for a subject: its rejection, or else the approval that lets it run longest."""
     relevant = [d for d in decisions if d.allows(subject, now) or (not d.approved and d.is_about(subject))]
     return max(relevant, key=lambda d: (not d.approved, d.rounds is None, d.rounds or 0), default=None)
 
@@ -214,6 +216,7 @@ def _plain(wanted: str) -> str:
 
 
 def _complete(wanted: str, known: list[str]) -> str:
+    """The whole digest that starts as `wanted` does."""
     if not (found := [digest for digest in known if digest.startswith(_plain(wanted))]):
         raise NotFound(
             f"No experiment here has the digest {wanted}. See `legation envoy review`, or `review --decided`."

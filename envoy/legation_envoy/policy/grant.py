@@ -10,6 +10,8 @@ from legation_envoy.policy.keys import Keys
 from legation_envoy.policy.subjects import Subject
 from legation_shared.errors import AccessDenied
 
+_MOST_COMMANDS = 20  # in one message
+
 
 class Permit(NamedTuple):
     by: str
@@ -57,7 +59,7 @@ class Grant:
         check_masking(self.keys, self.access, dict(subject.roster), remedy)
 
     def pin_keys(self, site: str) -> None:
-        """For a job that may run. Whoever can invite can invent sites, so only pinned ones count for secure_sum."""
+        """Pins the keys of a job that may run. Sites can be invented, so only pinned ones count for secure_sum."""
         subject = self.subject
         for key in subject.keys:
             self.keys.pin(subject.user, key)
@@ -76,7 +78,7 @@ class Grant:
         return self._decisions
 
     def may_read_errors(self) -> bool:
-        """Text is neither masked nor noised, so where either is promised, access.errors is not enough."""
+        # Text is neither masked nor noised, so where either is promised, access.errors is not enough.
         if self.access.privacy.secure_sum or self.subject.is_private:
             return self.access.may_stream(self.subject.user)
         return self.access.may_read_errors(self.subject.user)
@@ -99,13 +101,17 @@ def pin_peers(keys: Keys, access: AccessPolicy, site: str, roster: dict[str, str
 
     A site that knows no other site yet takes the first roster as it comes, as it does a user's first key.
     """
-    peers, known = {name: key for name, key in roster.items() if name != site}, keys.known()
-    if access.is_owned or not known.pins.keys() - {site, *known.users, *access.named_users()}:
+    peers = {name: key for name, key in roster.items() if name != site}
+    known = keys.known()
+    known_peers = known.pins.keys() - {site, *known.users, *access.named_users()}
+    if access.is_owned or not known_peers:
         for name, key in peers.items():
             keys.pin(name, key, is_user=False)
     return {name: key for name, key in peers.items() if not keys.is_pinned(name, key)}
 
 
 def trust_commands(site: str, strangers: dict[str, str]) -> str:
-    commands = "".join(f"\n  legation envoy trust -n {site} {name} {strangers[name]}" for name in list(strangers)[:20])
+    commands = "".join(
+        f"\n  legation envoy trust -n {site} {name} {strangers[name]}" for name in list(strangers)[:_MOST_COMMANDS]
+    )
     return f"Its operator can compare these with what `legation whoami` prints at those sites, and run:{commands}"

@@ -63,7 +63,7 @@ class Ledger:
             self._audit.record(_BEGUN)
 
     def left(self, budget: Privacy, collection: str, fingerprints: Collection[str]) -> Left | None:
-        """None if there is no budget."""
+        """What a collection may still spend, or None if there is no budget."""
         return _left(budget, self.against(collection, fingerprints))
 
     def against(self, collection: str, fingerprints: Collection[str]) -> list[Charge]:
@@ -97,7 +97,7 @@ class Ledger:
             del self._held[token]
 
     def pay(self, charge: Charge, budget: Privacy, **about: str) -> None:
-        """Durably, and once for each experiment. `about` is for the audit log."""
+        """Records a charge durably, once for each experiment. `about` is for the audit log."""
         with self._lock:
             self.check(charge, budget)
             if charge.experiment not in self.charges:

@@ -32,7 +32,8 @@ class Summand:
         self._party, self._roster, self._answer = party, job.roster, answer
         layouts = layouts_of(job, operation)
         self._codec = Codec.of(layouts, len(job.roster))
-        self._counts = np.frombuffer(b"".join(p.read(0, p.size) for p in parts if operation == "rank"), np.uint64)
+        counts = b"".join(part.read(0, part.size) for part in parts) if operation == "rank" else b""
+        self._counts = np.frombuffer(counts, np.uint64)
         self._blocks: list[tuple[Segment, Vector]] = []
         self._reaches: list[Reach] = []
         for at, layout in enumerate(layouts):
@@ -50,7 +51,9 @@ class Summand:
                 if not is_checked:
                     aggregation.check_values(layout, update, model or (lambda part: np.zeros(1, part.dtype)))
                     is_checked = True
-                values, current = fixed_point.finite(values), None if current is None else fixed_point.finite(current)
+                values = fixed_point.finite(values)
+                if current is not None:
+                    current = fixed_point.finite(current)
                 reach = self._codec.reach(block, values, current, self._answer.examples)
             assert reach
             self._blocks.append((block, values))
@@ -71,7 +74,7 @@ class Summand:
 
     def _values(self, request: Buffer) -> tuple[list[tuple[int, int]], Iterator[Wide]]:
         mask = self._party.mask(VALUES, request)
-        if len(request) != 4 * len(self._blocks):
+        if len(request) != 4 * len(self._blocks):  # a scale is two int16
             raise InvalidArgument("The director's scales are not those of this model.")
         scales = [Scale(*pair) for pair in np.frombuffer(request, "<i2").reshape(-1, 2).tolist()]
         if not all(0 <= scale.limbs <= MAX_LIMBS for scale in scales):

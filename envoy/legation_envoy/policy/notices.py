@@ -39,9 +39,8 @@ class Notices:
         if (user, key) not in self.refused_keys:
             self.refused_keys.append((user, key))
         text = f"Site `{self._site}` has refused a key that it does not trust for user `{user}`."
-        self._send(
-            url, (user, key), f"{text} Its log says how to trust it.", {"event": "key", "user": user, "key": key}
-        )
+        facts = {"event": "key", "user": user, "key": key}
+        self._send(url, (user, key), f"{text} Its log says how to trust it.", facts)
 
     def settled(self, experiment: str, digest: str) -> None:
         """If that request comes to wait again, it is told again."""

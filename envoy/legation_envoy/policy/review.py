@@ -21,7 +21,7 @@ _DIFFED_LINES = 5000  # a diff takes quadratic time at worst
 
 
 class Review:
-    """As things stand when it is made."""
+    """The site's requests and decisions, as they stand when it is made."""
 
     def __init__(self, folder: Path) -> None:
         self.site, self.approvals = folder.name, Approvals(folder)
@@ -39,9 +39,13 @@ class Review:
         for request in itertools.chain(self.approvals.requests.read(), map(self.approvals.sources.get, kept)):
             if isinstance(request, Damaged):
                 yield request
-            elif request and ((subject := Subject.of(request)).digest, subject.experiment) not in seen:
+            elif request:
+                subject = Subject.of(request)
+                if (subject.digest, subject.experiment) in seen:
+                    continue
                 seen.add((subject.digest, subject.experiment))
-                if subject.digest.startswith(digest) if digest else self.is_waiting(subject):
+                is_wanted = subject.digest.startswith(digest) if digest else self.is_waiting(subject)
+                if is_wanted:
                     yield subject, request
 
     def is_waiting(self, subject: Subject) -> bool:
@@ -60,8 +64,9 @@ class Review:
         yield "datasets", ", ".join(f'"{name}"' for name in job.all_datasets) if subject.keys else "all"
         if job.private:
             yield "private", parse_private(job.private).in_words()
-        for operation, function in () if job.private else job.functions.items():
-            yield operation, f'{function}(), with the dataset "{job.datasets[operation]}" as site.data'
+        else:
+            for operation, function in job.functions.items():
+                yield operation, f'{function}(), with the dataset "{job.datasets[operation]}" as site.data'
         yield "rounds", "any number" if subject.rounds is None else f"{subject.rounds:,}"
         yield "other sites", ", ".join(site for site in proposal.sites if site != self.site) or "none named"
         for site, key in subject.roster:
@@ -75,11 +80,8 @@ class Review:
         yield "files", f"{len(job.attachments):,}, of {size:,} bytes, listed below" if job.attachments else "none"
         yield "sandbox", self._sandboxes.get(job.collection, "not known until the envoy has started")
         for earlier in self.decided.values():
-            if (
-                earlier.approved
-                and earlier.is_for_the_code_of(subject)
-                and (gaps := earlier.shortfalls(subject, self.now))
-            ):
+            is_same_code = earlier.approved and earlier.is_for_the_code_of(subject)
+            if is_same_code and (gaps := earlier.shortfalls(subject, self.now)):
                 yield "earlier", f'This code was approved as "{earlier.experiment}", but {" and ".join(gaps)}.'
 
     def _key(self, subject: Subject) -> str:
@@ -121,7 +123,8 @@ class Review:
             return ["", operators(job)]
         if whole or not (changes := self.changes(job)):
             return _listing(job)
-        return ["", changes[0], *changes[1]]
+        sentence, diff = changes
+        return ["", sentence, *diff]
 
 
 def operators(job: Job) -> str:
@@ -142,7 +145,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _listing(job: Job) -> list[str]:
-    """The margin keeps code from passing for the lines around it."""
+    """The source with line numbers, which keep code from passing for the lines around it."""
     lines = []
     for path, text in job.files.items():
         lines += ["", path, *(f"{number:4} | {line}" for number, line in enumerate(_lines(text), 1))]

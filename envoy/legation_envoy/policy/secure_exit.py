@@ -29,9 +29,8 @@ class SecureExit:
 
         def begin() -> bytes:
             subject = subject_of(self._experiment, self._job, task, given)
-            party = masks.Party(
-                self._site, self._identity_key, subject, summary.announced(answer.metrics, answer.examples)
-            )
+            announced = summary.announced(answer.metrics, answer.examples)
+            party = masks.Party(self._site, self._identity_key, subject, announced)
             self._summand = Summand(party, self._job, task.operation, answer, parts, given[0])
             return party.offer.SerializeToString()
 

@@ -32,14 +32,26 @@ class Subject:
 
     @staticmethod
     def of(proposal: Proposal) -> "Subject":
-        job, (terms, keys) = proposal.job, _signed_terms(proposal)
-        code = job.digest(), proposal.whole_digest
+        job = proposal.job
+        terms, signers = _signed_terms(proposal)
+        keys = signers if terms.job else ()
+        job_digest = job.digest()
+        layout = proposal.model.layout or None
         rounds = None if "call" in job.functions else proposal.rounds
-        bounds = job.purpose, proposal.model.layout or None, rounds
-        keys = keys if terms.job else ()
-        digest = digest_of([code[0], keys[0], *bounds]) if keys else code[0]
-        about = job.user, job.name, digest, code, job.digest(any_params=True), proposal.revocations
-        return Subject(*about, keys, *bounds, tuple(job.roster.items()), bool(job.private))
+        return Subject(
+            user=job.user,
+            experiment=job.name,
+            digest=digest_of([job_digest, keys[0], job.purpose, layout, rounds]) if keys else job_digest,
+            code=(job_digest, proposal.whole_digest),
+            source_digest=job.digest(any_params=True),
+            revocations=proposal.revocations,
+            keys=keys,
+            purpose=job.purpose,
+            layout=layout,
+            rounds=rounds,
+            roster=tuple(job.roster.items()),
+            is_private=bool(job.private),
+        )
 
 
 def _signed_terms(proposal: Proposal) -> tuple[Terms, tuple[str, ...]]:
