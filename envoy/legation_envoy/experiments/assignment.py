@@ -76,7 +76,8 @@ class Assignment:
             await self._inflow.discard()  # the director may be sending, and ends the call once it has read the reply
 
     async def _work_in_turn(self, job: Job, permit: Permit) -> None:
-        if must_wait := self._collection.places.locked():
+        must_wait = self._collection.places.locked()
+        if must_wait:
             await self._gate.tell(pb.Reply(progress="queued, by the site's max_experiments"))
         async with self._collection.places:
             if must_wait:
@@ -89,8 +90,12 @@ class Assignment:
                 await self._work(job, fingerprints)
 
     def _about(self, job: Job, since: datetime) -> dict[str, Any]:
-        about = {"name": job.name, "user": job.user, "purpose": job.purpose, "collection": job.collection}
-        return about | {
+        """What the operator is shown of it while it works."""
+        return {
+            "name": job.name,
+            "user": job.user,
+            "purpose": job.purpose,
+            "collection": job.collection,
             "digest": self._gate.grant.subject.digest,
             "allowed_by": self._allowed_by,
             "since": since.isoformat(),
@@ -113,7 +118,7 @@ class Assignment:
         return job, self._gate.require_permit()
 
     async def _mention_the_queue(self) -> None:
-        """The director sends a job as soon as its turn has come."""
+        """Logs that a job is queued if it does not come, as the director sends it as soon as its turn has come."""
         await asyncio.sleep(_QUEUED_SECONDS)
         log.info("%s is queued, by max_experiments here or at another of its sites.", self._gate.label)
         await asyncio.Future()
@@ -135,9 +140,8 @@ class Assignment:
             grant.check()
             if proposal.job.roster.get(resources.collections.site) not in (None, resources.own_key_id):
                 raise InvalidArgument("The job names another key for this site than its own. Submit it again.")
-            await asyncio.to_thread(
-                require_packages, _PRIVATE_PACKAGES if proposal.job.private else proposal.job.packages
-            )
+            packages = _PRIVATE_PACKAGES if proposal.job.private else proposal.job.packages
+            await asyncio.to_thread(require_packages, packages)
         except (InvalidArgument, NotFound, SourceError) as error:
             raise Refusal(str(error), final=True) from None
         self._operations, self._sites = proposal.operations, proposal.sites
@@ -148,9 +152,8 @@ class Assignment:
         if self._collection.catalogue.complete:  # then asking runs nothing, and spares the operator a review
             await self._fingerprints(proposal.job)
         if proposal.job.private and not proposal.job.outline:  # nobody need review what the budget forbids
-            resources.collections.ledger.check(
-                self._collection.charge_for(self._id, proposal.job), grant.access.privacy
-            )
+            charge = self._collection.charge_for(self._id, proposal.job)
+            resources.collections.ledger.check(charge, grant.access.privacy)
         if not grant.unreviewed():
             await self._gate.write(lambda: Requests(resources.folder).add(self._id, proposal))
         return proposal.job_checksum()
@@ -175,11 +178,10 @@ class Assignment:
 
     async def _record_start(self, job: Job, permit: Permit) -> None:
         subject = self._gate.grant.subject
-        params = (
-            parse_private(job.private).in_words()
-            if job.private
-            else await asyncio.to_thread(params_summary, job.params)
-        )
+        if job.private:
+            params = parse_private(job.private).in_words()
+        else:
+            params = await asyncio.to_thread(params_summary, job.params)
         await self._gate.record(
             "started",
             approved_by=permit.by,
@@ -198,11 +200,13 @@ class Assignment:
             await asyncio.sleep(POLL_SECONDS)
 
     async def _fingerprints(self, job: Job) -> str:
-        """Returns those of the datasets that the job needs, and refuses it if one is missing."""
-        catalogue, found = self._collection.catalogue, []
+        """Returns the fingerprints of the datasets that the job needs, and refuses it if one is missing."""
+        catalogue = self._collection.catalogue
         required = job.required_datasets(self._operations)
         needs = [(name, f"to {operation} on; set {operation}_on") for operation, name in required.items()]
-        for name, remedy in needs + [(name, "here; correct datasets=") for name in job.further_datasets]:
+        needs += [(name, "here; correct datasets=") for name in job.further_datasets]
+        found = []
+        for name, remedy in needs:
             try:
                 survey = await catalogue.find(name, publish=True)
             except (NotFound, InvalidArgument) as error:
@@ -215,7 +219,8 @@ class Assignment:
         """Starts a worker and has it run the tasks. Returns once the director has been told why that ended."""
         resources, collection, gate = self._resources, self._collection, self._gate
         with ExitStack() as stack:
-            folder = stack.enter_context(closing(await gate.write(lambda: Scratch(for_sockets=True)))).path
+            scratch = await gate.write(lambda: Scratch(for_sockets=True))
+            folder = stack.enter_context(closing(scratch)).path
             if job.private:
                 stack.enter_context(self._charging(job))
             if job.attachments:
@@ -243,7 +248,9 @@ class Assignment:
 
     @contextmanager
     def _charging(self, job: Job) -> Iterator[None]:
-        collections, charge = self._resources.collections, self._collection.charge_for(self._id, job)
+        """Has the gate charge for a private job, and keeps room for that charge meanwhile."""
+        collections = self._resources.collections
+        charge = self._collection.charge_for(self._id, job)
         report = partial(asyncio.get_running_loop().call_soon_threadsafe, collections.changes.announce)
         answers = self._holdings.states_folder(self._id)
         self._gate.charge_with(PrivateExit(job, charge, collections.ledger, answers, report))

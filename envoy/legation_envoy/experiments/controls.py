@@ -18,7 +18,8 @@ class Correction:
 
     def __init__(self, form: Form, weights: Buffer, server: Buffer, kept: dict[str, Any] | None) -> None:
         """`kept` is what `finish` returned last, or None to start from zeros."""
-        self._form, self._first_names = form, {name: first for _, name, first in form.ties}
+        self._form = form
+        self._first_names = {name: first for _, name, first in form.ties}
         self._server = form.controls.unflatten(server)
         start = form.layout.unflatten(weights)
         self._start = {name: start[name].astype(control.dtype) for name, control in self._server.items()}
@@ -30,7 +31,8 @@ class Correction:
 
     def apply(self, model: Any, lr: float) -> None:
         """Adds the step -lr (c - c_i) to each tensor that is trained."""
-        if not 0 <= (lr := float(lr)) < math.inf:
+        lr = float(lr)
+        if not 0 <= lr < math.inf:
             raise InvalidArgument(f"site.correct got the learning rate {lr}; expected a number that is at least 0.")
         if not isinstance(model, Mapping):
             model = {name: value for name, value in model.named_parameters() if value.requires_grad}
@@ -72,10 +74,9 @@ class Correction:
         own, change = dict(self._own), {}
         for name, before in self._own.items():
             if lr_sum := self._lr_sums.get(name):
+                start = self._start[name]
                 with np.errstate(invalid="ignore"):
-                    moved = np.where(
-                        np.isinf(self._start[name]), 0, self._start[name] - arrays[name].astype(before.dtype)
-                    )
+                    moved = np.where(np.isinf(start), 0, start - arrays[name].astype(before.dtype))
                 own[name] = np.asarray(before - self._server[name] + moved / lr_sum, before.dtype)
             change[name] = np.asarray(own[name] - before * (self._examples / examples), before.dtype)
         return list(self._form.controls.flatten(change)), {"own": own, "examples": examples}

@@ -50,7 +50,9 @@ class Deliveries:
 
     async def fetch(self, experiment: str, attachments: list[Attachment], channel: Any, gate: Gate) -> None:
         """Returns once all are here and intact."""
-        total, done, told = sum(attachment.size for attachment in attachments), 0, time.monotonic()
+        total = sum(attachment.size for attachment in attachments)
+        done = 0
+        told_at = time.monotonic()
         await gate.tell(Reply(progress="receiving files"))
         for attachment in attachments:
             async with (
@@ -58,8 +60,8 @@ class Deliveries:
                 aclosing(self._receive(experiment, attachment, channel, gate)) as arriving,
             ):
                 async for arrived in arriving:
-                    if time.monotonic() - told > _NEWS_SECONDS:
-                        told = time.monotonic()
+                    if time.monotonic() - told_at > _NEWS_SECONDS:
+                        told_at = time.monotonic()
                         await gate.tell(Reply(progress=f"receiving files, {(done + arrived) / total:.0%}"))
             done += attachment.size
 
@@ -79,7 +81,8 @@ class Deliveries:
                     offset += len(chunk)
                     yield offset
             await gate.record("received", file=attachment.name, sha256=sha256, bytes=offset - start)
-            if not await gate.write(partial(cache.finish, sha256)) and not start:  # an old start may be damaged
+            is_intact = await gate.write(partial(cache.finish, sha256))
+            if not is_intact and start == 0:  # otherwise the earlier part may be what is damaged, so it starts again
                 raise Refusal(f'A file of "{attachment.name}" is not the one that was approved.', final=True)
 
     def place(self, attachments: list[Attachment], folder: Path) -> None:

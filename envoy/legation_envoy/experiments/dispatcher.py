@@ -23,6 +23,7 @@ from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 log = logging.getLogger("legation")
 
 _PAUSE_SECONDS = 0.05
+_MAX_OUTCOME_TEXT = 20  # it is the director's word, and goes into the audit log
 
 
 class Dispatcher:
@@ -67,7 +68,7 @@ class Dispatcher:
                 fates = await rpc.start_call(channel, EXPERIMENT_SERVICE, "Fates", ExperimentIds(ids=held))
                 deleted = held.intersection(fates.deleted)
                 outcomes = dict.fromkeys(deleted, "deleted")
-                outcomes |= {key: fates.outcomes[key][:20] for key in held.intersection(fates.outcomes)}
+                outcomes |= {key: fates.outcomes[key][:_MAX_OUTCOME_TEXT] for key in held.intersection(fates.outcomes)}
                 unseen = {key: outcome for key, outcome in outcomes.items() if key not in self._recorded}
                 await asyncio.to_thread(holdings.record_outcomes, unseen)
                 self._recorded = set(outcomes)
@@ -87,7 +88,7 @@ class Dispatcher:
         await asyncio.gather(*self._keep_only(set()), return_exceptions=True)
 
     async def _persevere(self, key: str, channel: Any) -> None:
-        """Goes on even if the director says no, as the experiment may be resumed before the next briefing."""
+        """Takes part again and again, even if the director says no: it may be resumed before the next briefing."""
         with suppress(grpc.aio.UsageError):  # the channel has closed; the next briefing brings another
             while True:
                 await keep_trying(lambda: self._take_part(key, channel))

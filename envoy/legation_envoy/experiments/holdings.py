@@ -14,6 +14,8 @@ from legation_shared.experiments.job import ID_PATTERN, Job
 from legation_shared.files import read_record, write_record
 from legation_shared.identity.principal import check_name
 
+_ROUND_BYTES = 4
+
 
 @dataclass(frozen=True)
 class Holding:
@@ -40,6 +42,9 @@ class Holdings:
     def _saved_folder(self, experiment: str) -> Path:
         return self._folder / "saved" / experiment
 
+    def _saved_paths(self, experiment: str) -> Iterable[Path]:
+        return self._saved_folder(experiment).glob("[!.]*")
+
     def begin(self, experiment: str, job: Job) -> None:
         has_weights = bool(job.required_datasets(job.functions))
         about = {"name": job.name, "user": job.user, "has_weights": has_weights, "is_open": True}
@@ -55,17 +60,17 @@ class Holdings:
                     write_record(self._about(experiment), about | {"is_open": False})
 
     def save(self, experiment: str, name: str, number: int, safetensors: bytes) -> None:
-        """Stores the round's number in 4 bytes, and then the file."""
+        """Stores the round's number, and then the file."""
         path = self._saved_folder(experiment) / check_name("saved model", name)
-        write_checked(path, [number.to_bytes(4), safetensors])
+        write_checked(path, [number.to_bytes(_ROUND_BYTES), safetensors])
 
     def saved(self, experiment: str, name: str) -> tuple[int, bytes]:
         path = self._saved_folder(experiment) / name
         content = checked_content(path, path.read_bytes())
-        return int.from_bytes(content[:4]), content[4:]
+        return int.from_bytes(content[:_ROUND_BYTES]), content[_ROUND_BYTES:]
 
     def saved_sizes(self, experiment: str) -> dict[str, int]:
-        return {path.name: path.stat().st_size for path in self._saved_folder(experiment).glob("[!.]*")}
+        return {path.name: path.stat().st_size for path in self._saved_paths(experiment)}
 
     def ids(self) -> set[str]:
         return {
@@ -83,7 +88,7 @@ class Holdings:
         for path in self.states_folder(experiment).glob(ID_PATTERN):
             with suppress(FileNotFoundError):  # a running experiment has just replaced it
                 state_bytes += path.stat().st_size
-        saved = sorted(path.name for path in self._saved_folder(experiment).glob("[!.]*"))
+        saved = sorted(path.name for path in self._saved_paths(experiment))
         return Holding(experiment, about["name"], about["user"], state_bytes, saved, about["has_weights"])
 
     def find(self, wanted: str) -> Holding:
@@ -98,7 +103,7 @@ class Holdings:
         return found[0]
 
     def drop_states(self, experiments: Iterable[str]) -> None:
-        """For experiments that have been deleted. What they saved is the site's own, and stays."""
+        """Removes the states of deleted experiments. What they saved is the site's own, and stays."""
         for experiment in experiments:
             _remove_folder(self.states_folder(experiment))
             if not self._saved_folder(experiment).exists():

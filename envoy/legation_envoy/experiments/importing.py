@@ -42,6 +42,7 @@ def load_source(files: dict[str, str], folder: Path, seed: int) -> ModuleType:
     seed_globals(seed)
     module = importlib.import_module(MAIN_MODULE)
     for name in sorted(needed):
-        if {(path := name.replace(".", "/")) + ".py", f"{path}/__init__.py"} & files.keys():
+        path = name.replace(".", "/")
+        if f"{path}.py" in files or f"{path}/__init__.py" in files:
             importlib.import_module(name)
     return module

@@ -2,11 +2,10 @@
 
 import hashlib
 
-from legation_envoy.policy.failures import Refusal
+from legation_envoy.policy.failures import Refusal, refusing
 from legation_envoy.policy.gate import Gate
 from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.encoding import Buffer
-from legation_shared.errors import AccessDenied, InvalidArgument
 from legation_shared.experiments.job import Job
 from legation_shared.experiments.proposals import params_summary
 from legation_shared.experiments.secure.rules import STEPS, layouts_of
@@ -30,15 +29,16 @@ def check_task(task: pb.Task, job: Job, gate: Gate) -> None:
             raise Refusal("The director sent weights of another size than the job's model.", final=True)
     elif task.operation != "call" and (task.reuse or sum(task.sizes) > _MAX_REQUEST_BYTES):
         raise Refusal(f"The director's request for {task.operation} is malformed.", final=True)
-    signed, approved = gate.grant.subject.rounds, gate.require_permit().last_round
-    if signed is not None and not task.round <= task.rounds == signed:
+    signed = gate.grant.subject.rounds
+    approved = gate.require_permit().last_round
+    if signed is not None and (task.rounds != signed or task.round > signed):
         raise Refusal(f"The director asks for round {task.round} of {task.rounds}; the job has {signed}.", final=True)
     if approved is not None and task.round > approved:
         raise Refusal(f"The approval covers {approved:,} round(s) or call(s). Ask the site's operator to widen it.")
 
 
 class CallParams:
-    """Those of a call of `fed.open`, as they pass on their way to the worker."""
+    """Hashes the params of a call of `fed.open`, as they pass on their way to the worker."""
 
     def __init__(self, task: pb.Task) -> None:
         self._task, self._hash = task, hashlib.sha256()
@@ -51,13 +51,11 @@ class CallParams:
             self._pieces.append(piece)
 
     def verify(self, experiment: str, gate: Gate) -> bytes:
-        """Returns their digest, once all have passed."""
+        """Refuses them unless the user signed them, and returns their digest. All must have passed."""
         task, grant = self._task, gate.grant
-        try:
+        with refusing():
             terms, key = verified(pb.Terms, task.signed)
             grant.keys.check(grant.subject.user, key)
-        except (AccessDenied, InvalidArgument) as error:
-            raise Refusal(str(error)) from None
         expected = pb.Terms(experiment=experiment, call=task.round, params=self._hash.digest())
         if terms != expected or len(task.sizes) != 1 or task.reuse:
             raise Refusal("The call that came is not the one that its user signed.")

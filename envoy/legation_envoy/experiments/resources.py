@@ -49,7 +49,8 @@ class SiteResources:
 
     @contextmanager
     def working(self, about: Callable[[], dict[str, Any]]) -> Iterator[None]:
-        self.at_work[token := object()] = about
+        token = object()
+        self.at_work[token] = about
         try:
             yield
         finally:

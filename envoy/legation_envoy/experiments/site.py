@@ -44,7 +44,8 @@ class Site:
         self.name, self.device = name, device
         self.round = self.rounds = self.seed = 0
         self.state: dict[Any, Any] = {}
-        self._socket, self._default = str(folder / "data"), ""
+        self._socket = str(folder / "data")
+        self._default = ""  # the name of site.data
         self._paths = {
             file.name: folder / "files" / file.name / (file.path if file.alone else "") for file in attachments
         }
@@ -70,9 +71,9 @@ class Site:
         """Keeps weights for the site's operator, in place of any saved under that name. They never leave the site."""
         if check_name("saved model", name).lower() == "combined":
             raise InvalidArgument('The name "combined" is that of the combined weights in an export. Choose another.')
-        self._saved[name] = b"".join(
-            safetensors_of(weights.state_dict() if hasattr(weights, "state_dict") else weights)
-        )
+        if hasattr(weights, "state_dict"):
+            weights = weights.state_dict()
+        self._saved[name] = b"".join(safetensors_of(weights))
 
     def correct(self, model: Any, lr: float) -> None:
         """Applies SCAFFOLD's correction, in place, to an `nn.Module` or a dict of weights.

@@ -52,9 +52,10 @@ class Supervisor:
     ) -> None:
         self._id, self._job, self._gate, self._worker, self._inflow = experiment, job, gate, worker, inflow
         self._feed, self._held = feed, held
-        self._is_guarded = bool(job.roster or job.private)
+        self._is_guarded = bool(job.roster or job.private)  # its answers are masked or noised
         self._validated: list[PiecesBlob] = []
-        self._holdings, self._states = holdings, States(holdings.states_folder(experiment))
+        self._holdings = holdings
+        self._states = States(holdings.states_folder(experiment))
         self._task: pb.Task | None = None  # while the worker is at it
 
     async def run(self, fingerprints: str, draws: Draws) -> None:
@@ -74,7 +75,7 @@ class Supervisor:
             await gate.tell_error(refusal, worker.take_output())
 
     async def report_progress(self) -> None:
-        """The samples are counted here, as the worker reads them. A secure or private job's counts stay here."""
+        """Tells the director how many samples a task has read. A secure or private job's counts stay here."""
         told = None
         while True:
             await asyncio.sleep(_NEWS_SECONDS)
@@ -118,7 +119,7 @@ class Supervisor:
         return None
 
     async def _parts_of(self, task: pb.Task) -> list[PiecesBlob]:
-        """For a job whose answers are bound to them. The envoy, not the worker, then keeps the validated weights."""
+        """Reads a guarded task's parts, to which its answer is bound. The envoy then keeps the validated weights."""
         parts = self._validated[:1] if task.reuse else []
         if task.reuse and not parts:
             raise Refusal("The director asks for weights to be used again that it has not sent.", final=True)
@@ -163,7 +164,10 @@ class Supervisor:
             raise Refusal(f"The file {task.state} that holds its site.state is damaged.") from error
 
     async def _hand_over(self, task: pb.Task, given: list[PiecesBlob], state: bytes, draws: Draws) -> dict[str, Any]:
-        """Returns what the audit log is to say of it. The worker begins only once it has the draws."""
+        """Sends a task to the worker, and returns what the audit log is to say of it.
+
+        The worker begins only once it has the draws, so a call's params are verified before they are used.
+        """
         params = CallParams(task) if task.operation == "call" else None
         unsent: list[Buffer] = [framed(pb.WorkerTask(task=task, state_size=len(state))), state]
         unsent += [piece for part in given for piece in part.pieces]
@@ -178,7 +182,8 @@ class Supervisor:
                 if left:
                     await self._worker.offer(unsent)
                     unsent = []
-        secret = draws.secret(task, state, params.verify(self._id, self._gate) if params else b"")
+        params_digest = params.verify(self._id, self._gate) if params else b""
+        secret = draws.secret(task, state, params_digest)
         await self._worker.offer([*unsent, framed(pb.WorkerDraws(secret=secret))])
         return {"params": params.summary()} if params else {}
 
@@ -191,7 +196,9 @@ class Supervisor:
             await self._gate.write(partial(self._holdings.save, self._id, saved.name, task.round, content))
         if state == before:
             return task.state
-        return await self._gate.write(partial(self._states.save, state, list(task.keep))) if state else ""
+        if not state:
+            return ""
+        return await self._gate.write(partial(self._states.save, state, list(task.keep)))
 
     def _check_room(self, reply: pb.WorkerReply) -> None:
         saved = self._holdings.saved_sizes(self._id) if reply.saved else {}

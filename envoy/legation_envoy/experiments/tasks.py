@@ -68,9 +68,12 @@ class Tasks:
 
     def _restore(self, state: Buffer) -> None:
         stored = unpack(state) if state else {}
-        is_marked = isinstance(stored, dict) and _KEPT in stored
-        self._site.state, self._kept = (stored["state"], stored[_KEPT]) if is_marked else (stored, {})
-        self._site._saved, self._site._correction = {}, None
+        if isinstance(stored, dict) and _KEPT in stored:
+            self._site.state, self._kept = stored["state"], stored[_KEPT]
+        else:
+            self._site.state, self._kept = stored, {}
+        self._site._saved = {}
+        self._site._correction = None
 
     def _call(self, task: pb.Task, parts: list[memoryview], draws: bytes) -> Any:
         job, site = self._job, self._site
@@ -95,7 +98,8 @@ class Tasks:
         if task.operation == "validate":
             return self._scores(result, examples), []
         weights, given = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-        answer, parts = self._scores(given, examples), [self._job.form.flatten(weights)]
+        answer = self._scores(given, examples)
+        parts = [self._job.form.flatten(weights)]
         if self._job.compress:
             parts[0] = self._rounded(parts[0])
         if correction := self._site._correction:

@@ -24,6 +24,7 @@ from legation_shared.wire.framing import framed
 log = logging.getLogger("legation")
 
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "PYTHONHOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+_EXIT_SECONDS = 1  # for a worker that has closed its socket to end by itself
 _PROGRAM = "legation_envoy.experiments.worker_process"
 
 
@@ -40,7 +41,8 @@ def _environment(folder: Path) -> dict[str, str]:
 class Worker:
     def __init__(self, label: str, folder: Path, variables: dict[str, str], confined: Confined | None) -> None:
         """It works in `folder`, or in a sandbox that shows what that holds."""
-        self._label, self._output = label, ""
+        self._label = label
+        self._output = ""
         self._sandbox = confined.sandbox if confined else None
         self.is_sandboxed = confined is not None
         self._usage: Usage | None = None
@@ -84,7 +86,7 @@ class Worker:
         return self._sandbox.settings.memory_bytes if self._sandbox else sys.maxsize
 
     async def watch_caps(self) -> None:
-        """Raises once its sandbox has passed one."""
+        """Raises once its sandbox has passed a cap."""
         if self._sandbox and self._usage:
             settings = self._sandbox.settings
             excess = await self._usage.until_over(settings.memory_bytes, settings.processes)
@@ -114,7 +116,7 @@ class Worker:
         return output
 
     async def exit_cause(self) -> str:
-        return await asyncio.to_thread(self._child.stop, 1)
+        return await asyncio.to_thread(self._child.stop, _EXIT_SECONDS)
 
     async def offer(self, buffers: list[Buffer]) -> None:
         """Sends to the worker. One that has died is noticed when its reply is due."""

@@ -26,9 +26,11 @@ from legation_shared.wire.framing import blank, fill, framed, receive, send, unf
 if TYPE_CHECKING:
     from legation_envoy.private.tasks import PrivateTasks
 
+_RETRY_SECONDS = 0.25
+
 
 def _write_code(envoy: socket.socket, job: Job, folder: Path) -> None:
-    """While the disk is full, tells the envoy so and tries again."""
+    """Writes the job's source. While the disk is full, tells the envoy so and tries again."""
     stalled = False
     while True:
         try:
@@ -40,7 +42,7 @@ def _write_code(envoy: socket.socket, job: Job, folder: Path) -> None:
         if not stalled:
             send(envoy, [framed(pb.WorkerReply(stalled=True))])
             stalled = True
-        time.sleep(0.25)
+        time.sleep(_RETRY_SECONDS)
     if stalled:
         send(envoy, [framed(pb.WorkerReply(stalled=False))])
 
@@ -58,24 +60,28 @@ def _tasks(envoy: socket.socket, job: Job, site: Site, code: Path) -> "Tasks | P
 
 
 def _serve(envoy: socket.socket) -> None:
-    start, folder = unframed(pb.WorkerStart, receive(envoy)), Path.cwd()
+    folder = Path.cwd()
+    start = unframed(pb.WorkerStart, receive(envoy))
     if start.HasField("caps"):
         submit_to_caps(envoy, start.caps)
     job = Job.from_message(start.job, bytes(fill(envoy, blank(start.job.params_size))))
     tasks = _tasks(envoy, job, Site(start.site, start.device, folder, job.attachments), folder / "code")
-    process, validated = os.getpid(), blank(0)
+    process = os.getpid()
+    validated = blank(0)
     with guaranteed_determinism() if job.deterministic else nullcontext():
         response = tasks.load()
         while os.getpid() == process:  # a child that the task forked must not answer too
             send(envoy, [framed(response.reply), *response.content])
             del response
             order = unframed(pb.WorkerTask, receive(envoy))
-            task, state = order.task, fill(envoy, blank(order.state_size))
+            task = order.task
+            state = fill(envoy, blank(order.state_size))
             parts = [validated] if task.reuse else []
             parts += [fill(envoy, blank(size)) for size in task.sizes[len(parts) :]]
             if task.operation != "rank":  # a copy, as validate may change what it is given
                 validated = np.array(parts[0]).data if task.operation == "validate" else blank(0)
-            response = tasks.run(task, state, parts, unframed(pb.WorkerDraws, receive(envoy)).secret)
+            draws = unframed(pb.WorkerDraws, receive(envoy))
+            response = tasks.run(task, state, parts, draws.secret)
             del state, parts
 
 
