@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from legation_envoy.children import Wrapper
 from legation_envoy.config import SandboxSettings
+from legation_envoy.sandbox.caps import SCRATCH_FOLDERS
 from legation_envoy.sandbox.syscalls import seccomp_program
 from legation_envoy.sandbox.view import View, concealing, view_of
 from legation_shared.errors import ConfigError
@@ -20,7 +21,6 @@ from legation_shared.processes import drop_inherited_capabilities
 from legation_shared.scratch import socket_parent
 
 TASK_FOLDER = Path("/tmp/legation-task")
-SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
 
 _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),

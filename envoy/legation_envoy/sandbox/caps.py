@@ -14,10 +14,11 @@ from functools import partial
 
 from legation_protos.v1.exchange_pb2 import WorkerStart
 
+SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
 THREADS_PER_PROCESS = 8  # on average, at the cap
 _POLL_SECONDS = 0.2
 _INODE_BYTES = 1024  # that the kernel spends on a file in memory, beside its content
-_WATCHED = ("/proc", "/tmp", "/dev/shm")
+_WATCHED = ("/proc", *SCRATCH_FOLDERS)
 
 
 def submit_to_caps(envoy: socket.socket, caps: WorkerStart.Caps) -> None:
