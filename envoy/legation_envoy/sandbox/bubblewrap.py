@@ -83,8 +83,10 @@ class Sandbox:
                 descriptors.append(file.fileno())
                 return str(file.fileno())
 
-            program, options = _find_program(), self._options(view, given)
-            for path, text in (_ACCOUNTS if self.settings.network else _ACCOUNTS | _OWN_HOSTS).items():
+            program = _find_program()
+            options = self._options(view, given)
+            made_up = _ACCOUNTS if self.settings.network else _ACCOUNTS | _OWN_HOSTS
+            for path, text in made_up.items():
                 options += ["--ro-bind-data", holding(text.encode()), path]
             for folder in (*view.rebuilt, "/dev", "/"):
                 options += ["--remount-ro", str(folder)]
@@ -94,10 +96,13 @@ class Sandbox:
             yield Wrapper([program, "--args", arguments, "--"], descriptors)
 
     def _options(self, view: View, given: Mapping[str, Path]) -> list[str]:
-        options = [*_ISOLATION, "--share-net"] if self.settings.network else [*_ISOLATION]
-        for pattern in _GPU_DEVICES if self.with_gpu else ():
-            for device in map(str, Path("/dev").glob(pattern)):
-                options += ["--dev-bind", device, device]
+        options = list(_ISOLATION)
+        if self.settings.network:
+            options.append("--share-net")
+        if self.with_gpu:
+            for pattern in _GPU_DEVICES:
+                for device in map(str, Path("/dev").glob(pattern)):
+                    options += ["--dev-bind", device, device]
         for folder in SCRATCH_FOLDERS:
             options += ["--size", str(self.settings.scratch_bytes), "--tmpfs", folder]
         for folder in map(str, view.rebuilt):

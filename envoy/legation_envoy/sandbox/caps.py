@@ -22,7 +22,7 @@ _WATCHED = ("/proc", *SCRATCH_FOLDERS)
 
 
 def submit_to_caps(envoy: socket.socket, caps: WorkerStart.Caps) -> None:
-    """In the worker. It and its children cannot raise these limits again."""
+    """Sets the worker's own limits, for good, and hands the envoy the folders that show its usage."""
     limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NPROC: caps.threads}
     if caps.data_bytes:
         limits[resource.RLIMIT_DATA] = caps.data_bytes
@@ -38,7 +38,7 @@ def submit_to_caps(envoy: socket.socket, caps: WorkerStart.Caps) -> None:
 
 
 class Usage:
-    """In the envoy. `close` lets go of the sandbox's scratch space."""
+    """What a sandbox uses, as the envoy sees it. `close` lets go of the sandbox's scratch space."""
 
     def __init__(self, folders: list[int]) -> None:
         self._proc, *self._scratch = folders
@@ -53,7 +53,8 @@ class Usage:
         finally:
             loop.remove_reader(worker)
         with suppress(ConnectionError):
-            if folders := socket.recv_fds(worker, 1, len(_WATCHED))[1]:
+            _, folders, _, _ = socket.recv_fds(worker, 1, len(_WATCHED))
+            if folders:
                 return Usage(folders)
         return None
 
@@ -72,7 +73,7 @@ class Usage:
         threads = sum(_total(status, "Threads") for status in statuses.values())
         if len(ids) > processes or threads > processes * THREADS_PER_PROCESS:
             return f"more than {processes:,} processes, or their threads, which is the site's sandbox.processes"
-        room = (memory_bytes - sum(map(_held_in, self._scratch))) // 1024
+        room = (memory_bytes - sum(map(_held_in, self._scratch))) // 1024  # /proc counts in kilobytes
         if sum(map(_resident, statuses.values())) > room and sum(map(self._share, ids)) > room:
             return (
                 f"more than {memory_bytes / 1e9:.3g} GB of memory, scratch files included, which is the site's "
@@ -81,7 +82,7 @@ class Usage:
         return ""
 
     def _status(self, process: str) -> str:
-        """That of any thread that lives, since the first may have ended and then shows no memory."""
+        """The status of any thread that lives, since the first may have ended and then shows no memory."""
         status = self._read(f"{process}/status")
         if "RssAnon" not in status:
             with suppress(OSError):
@@ -92,9 +93,9 @@ class Usage:
     def _share(self, process: str) -> int:
         """A process's kilobytes, with pages that it shares with others divided among them. This is slow to read."""
         shares = self._read(f"{process}/smaps_rollup")
-        return (
-            _total(shares, "Pss_Anon|Pss_Shmem|SwapPss") if "Pss_Anon" in shares else _resident(self._status(process))
-        )
+        if "Pss_Anon" in shares:
+            return _total(shares, "Pss_Anon|Pss_Shmem|SwapPss")
+        return _resident(self._status(process))
 
     def _read(self, name: str) -> str:
         """Returns "" for a process that has gone, or that hides that file."""

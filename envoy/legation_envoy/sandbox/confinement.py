@@ -23,7 +23,7 @@ class Confinement:
     def __init__(self, folder: Path, sandboxes: dict[str, Sandbox | None], own_paths: Iterable[Path]) -> None:
         """`sandboxes` has each collection's. `own_paths` are the envoy's home, configs and invitation."""
         self._folder, self._sandboxes = folder, sandboxes
-        self._problem: str | None = None if any(sandboxes.values()) else ""
+        self._problem: str | None = None if any(sandboxes.values()) else ""  # None until one has been tried
         self.hidden = {path.resolve() for path in (*own_paths, Home(DEFAULT_HOME).path, *_log_files())}
         for sandbox in filter(None, sandboxes.values()):
             self.hidden |= sandbox.concealed()
@@ -33,7 +33,8 @@ class Confinement:
         """Why no sandbox can start, or "". Until one has started, each call tries."""
         async with self._trying:
             if self._problem != "":
-                before, self._problem = self._problem, await asyncio.to_thread(find_problem)
+                before = self._problem
+                self._problem = await asyncio.to_thread(find_problem)
                 if self._problem and self._problem != before:
                     log.error("No sandbox can start, so no task will run. %s", self._problem)
                 elif before and not self._problem:
@@ -75,5 +76,5 @@ def describe(sandbox: Sandbox | None) -> str:
 
 
 def _log_files() -> list[Path]:
-    """Those that this process's output goes to. They hold tasks' hidden messages."""
+    """The files that this process's output goes to. They hold tasks' hidden messages."""
     return [Path(path) for path in ("/proc/self/fd/1", "/proc/self/fd/2") if os.path.isfile(path)]

@@ -26,7 +26,7 @@ _MOST_ENTRIES = 2000  # a subfolder with more, and without __init__.py, is not t
 
 
 def _search_path() -> list[Path]:
-    """A worker's. It starts with -P, and so without the script's folder."""
+    """A worker's sys.path. It starts with -P, and so without the script's folder."""
     entries = sys.path if sys.flags.safe_path else sys.path[1:]
     return [Path(os.path.abspath(entry)) for entry in entries if os.path.exists(entry or ".")]
 
@@ -65,7 +65,8 @@ def redirected() -> list[Path]:
     found: list[Path] = []
     for distribution in importlib.metadata.distributions():
         with suppress(ValueError, ImportError, AttributeError):
-            if json.loads(distribution.read_text("direct_url.json") or "{}").get("dir_info", {}).get("editable"):
+            origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+            if origin.get("dir_info", {}).get("editable"):
                 names = distribution.read_text("top_level.txt") or distribution.name.replace("-", "_")
                 for spec in filter(None, map(importlib.util.find_spec, names.split())):
                     found += map(Path, spec.submodule_search_locations or [spec.origin or ""])
@@ -77,7 +78,8 @@ def modules_in(folder: Path, hidden: Collection[Path], depth: int = 0) -> list[P
     entries = list(islice(_entries(folder), _MOST_ENTRIES + 1 if depth else None))
     if depth and len(entries) > _MOST_ENTRIES:
         return []
-    found, put_here = [], _installed_names(entries)
+    put_here = _installed_names(entries)
+    found = []
     for entry in entries:
         if entry in hidden:
             continue
@@ -93,7 +95,7 @@ def modules_in(folder: Path, hidden: Collection[Path], depth: int = 0) -> list[P
 
 
 def _installed_names(entries: list[Path]) -> set[str]:
-    """Those that `pip install --target` has put among them, such as a package's libraries."""
+    """The names that `pip install --target` has put among the entries, such as a package's libraries."""
     records = (
         importlib.metadata.PathDistribution(entry).read_text("RECORD")
         for entry in entries

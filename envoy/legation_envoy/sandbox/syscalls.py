@@ -31,7 +31,7 @@ _ALLOW, _FAIL = 0x7FFF0000, 0x00050000 | errno.ENOSYS
 
 
 def seccomp_program(with_gpu: bool) -> bytes:
-    """A GPU's driver may need kinds of memory that are otherwise refused because they cannot be counted."""
+    """Builds the filter for this machine. Memory that cannot be counted is allowed only for a GPU's driver."""
     if platform.machine() not in _MACHINES:
         raise ConfigError(f"The sandbox runs on {' and '.join(_MACHINES)}, and this is {platform.machine()}.")
     at = _MACHINES.index(platform.machine())
