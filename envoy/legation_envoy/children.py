@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from legation_shared.processes import die_with, exit_cause, keep_freed_memory
 from legation_shared.wire.framing import widen
 
+_SIGNALLED = 128  # bubblewrap, like a shell, exits with this plus the number of the signal
+
 
 class Wrapper(NamedTuple):
     """A command that runs another in a sandbox, and the files that it needs to have open."""
@@ -49,12 +51,13 @@ class Child:
             self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()
         code = self.process.wait()
-        if self._is_wrapped and code - 128 in list(signal.Signals):  # as a shell reports a signal
-            code = 128 - code
+        if self._is_wrapped and code - _SIGNALLED in list(signal.Signals):
+            code = _SIGNALLED - code
         return exit_cause(code)
 
 
 def meet_parent() -> socket.socket:
+    """In a child: ties its life to the envoy's, and returns its end of their socket."""
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     # A forked helper that kept the socket open would hide this process's death from the envoy.

@@ -54,7 +54,7 @@ class EnvoyOptions:
     """For LocalFederation, this decides whether there is a sandbox, and the configs only what kind."""
 
     def ports(self, identity: Identity) -> list[str]:
-        """Unasked, only an envoy on the director's machine opens one, on loopback."""
+        """The addresses to listen on. Unasked, only an envoy on the director's machine has one, on loopback."""
         if self.listen:
             return [] if self.listen == "none" else [self.listen]
         return ["127.0.0.1:0"] if identity.director is None or is_loopback(identity.director) else []
@@ -73,14 +73,17 @@ async def run_envoy(home: Home, options: EnvoyOptions) -> None:
         key = b"" if options.local_folders else site_key(folder)
         collections = _collections(options, configs, key, Ledger(folder))
         own_paths = [home.path, *options.configs, *filter(None, [options.invitation])]
-        confinement, keys = Confinement(folder, {c.name: c.sandbox for c in collections.all}, own_paths), Keys(folder)
+        sandboxes = {collection.name: collection.sandbox for collection in collections.all}
+        confinement = Confinement(folder, sandboxes, own_paths)
+        keys = Keys(folder)
         _mention_unpinned(keys, collections)
         resources = SiteResources(folder, key, keys, collections, confinement, Deliveries(folder), Notices(name))
         await first_of(collections.serve(), keep_status(resources), _go_online(home, options, resources))
 
 
 def _collections(options: EnvoyOptions, configs: dict[Path, ShardConfig], key: bytes, ledger: Ledger) -> Collections:
-    is_local, served = bool(options.local_folders), []
+    is_local = bool(options.local_folders)
+    served = []
     for at, (path, config) in enumerate(configs.items()):
         folder, settings = path.parent, config.sandbox
         if is_local:
@@ -109,7 +112,8 @@ async def _go_online(home: Home, options: EnvoyOptions, resources: SiteResources
     for sandbox in filter(None, (collection.sandbox for collection in collections.all)):
         for remark in sandbox.remarks(resources.hidden()):
             log.warning("%s", remark)
-    credentials = Credentials(home, await site_identity(home, options.name, options.invitation, options.director))
+    identity = await site_identity(home, options.name, options.invitation, options.director)
+    credentials = Credentials(home, identity)
     async with AsyncExitStack() as stack:
         resources = replace(resources, identity_key=credentials.identity.key)
         dispatcher, consultations = Dispatcher(resources), Consultations(resources)

@@ -57,9 +57,10 @@ def is_running(folder: Path) -> bool:
 
 
 async def keep_status(resources: SiteResources) -> None:
-    """Writes it whenever it, or its file, has changed."""
+    """Writes the status whenever it, or its file, has changed."""
     summaries: dict[str, asyncio.Task[list[str]]] = {}
-    path, written = resources.folder / "status.json", None
+    path = resources.folder / "status.json"
+    written = None
     try:
         while True:
             described = []
@@ -94,9 +95,17 @@ async def _summary(collection: Collection) -> list[str]:
 
 def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any]:
     access, ledger = collection.access, resources.collections.ledger
-    described: dict[str, Any] = {"name": collection.name, "config": str(collection.path), "access": access.grants()}
-    described["problem"] = access.problem
-    described |= {"privacy": access.privacy.model_dump(), "facts": [], "datasets": [], "left": None, "charges": []}
+    described: dict[str, Any] = {
+        "name": collection.name,
+        "config": str(collection.path),
+        "access": access.grants(),
+        "problem": access.problem,
+        "privacy": access.privacy.model_dump(),
+        "facts": [],
+        "datasets": [],
+        "left": None,
+        "charges": [],
+    }
     if not collection.is_loaded:
         return described | {"trouble": f"It has failed to load: {collection.failure}" if collection.failure else ""}
     catalogue, fingerprints = collection.catalogue, collection.fingerprints()
@@ -107,7 +116,7 @@ def _describe(collection: Collection, resources: SiteResources) -> dict[str, Any
         "trouble": report.trouble,
         "facts": list(collection_facts(report, access.grants(), access.privacy, collection.sandbox)),
         "datasets": [dataset_line(name, survey) for name, survey in catalogue.surveys.items()],
-        "left": left and list(map(float, left)),
+        "left": list(map(float, left)) if left else None,
         "spent": [math.fsum(charge.epsilon for charge in charges), math.fsum(charge.delta for charge in charges)],
         "charges": [[charge.experiment, charge.epsilon, charge.delta] for charge in charges[-_CHARGES_KEPT:]],
     }

@@ -23,6 +23,7 @@ from legation_shared.wire.director_client import DIRECTOR_SERVICE
 log = logging.getLogger("legation")
 
 _HEARTBEAT_SECONDS = 3
+_RENEWAL_POLL_SECONDS = 1
 
 
 class DirectorLink:
@@ -78,7 +79,7 @@ class DirectorLink:
                     log.info("Renewed this site's certificate.")
                 except OSError as error:
                     log.error("This site's renewed certificate could not be stored: %s", error)
-            await asyncio.sleep(1)
+            await asyncio.sleep(_RENEWAL_POLL_SECONDS)
 
     async def _attach(self) -> None:
         """Returns when a link that worked is lost, and raises if none can be made."""

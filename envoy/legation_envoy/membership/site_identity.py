@@ -18,7 +18,7 @@ log = logging.getLogger("legation")
 
 
 async def site_identity(home: Home, name: str, invitation_file: Path | None, director: str | None) -> Identity:
-    """Waits for the director if enrolling needs it. `director` overrides the address on record."""
+    """Loads the identity or enrols, waiting for the director if need be. `director` overrides its address."""
     who = Principal("site", name)
 
     def complain(error: Unavailable, is_first: bool) -> None:
@@ -41,9 +41,8 @@ def _identity(home: Home, who: Principal, invitation_file: Path | None, director
         try:
             return enrol(home, replace(invitation, director=director or invitation.director), who, patience=0)
         except AccessDenied as error:
-            raise AccessDenied(
-                f"{error}" if held else f"{error} If this site has run before, restore {path}."
-            ) from None
+            hint = "" if held else f" If this site has run before, restore {path}."
+            raise AccessDenied(f"{error}{hint}") from None
     if held:
         return held
     if not home.home_invitation.exists():
