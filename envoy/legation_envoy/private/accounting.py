@@ -40,18 +40,20 @@ def epsilon_of(releases: list[Release], delta: float, error: float = 0.01) -> fl
 
 
 def noise_for(private: Private, rate: float) -> Noise:
-    """The least with which all of an experiment's releases together stay within its epsilon."""
+    """The least noise with which all of an experiment's releases together stay within its epsilon."""
+    validation = math.inf
     validating: list[Release] = []
     if "validate" in private.graphs:
         share = private.epsilon * VALIDATION_SHARE
-        validating = [(_least(lambda noise: [(noise, 1, private.rounds)], share, private.delta), 1, private.rounds)]
+        validation = _least(lambda noise: [(noise, 1, private.rounds)], share, private.delta)
+        validating = [(validation, 1, private.rounds)]
     steps = private.rounds * private.steps
     training = _least(lambda noise: [(noise, rate, steps), *validating], private.epsilon, private.delta)
-    return Noise(training, validating[0][0] if validating else math.inf)
+    return Noise(training, validation)
 
 
 def _least(releases: Callable[[float], list[Release]], epsilon: float, delta: float) -> float:
-    """Returns only a noise for which the accountant has given at most `epsilon`."""
+    """Searches for the least noise. It returns only one for which the accountant has given at most `epsilon`."""
     enough = []
 
     @cache

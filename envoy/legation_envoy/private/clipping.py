@@ -15,6 +15,7 @@ from legation_shared.experiments.graphs import Graph
 
 T = TypeVar("T")
 _CHUNK_NUMBERS = 1 << 24  # held at once, by as many records as fit
+_LEAST_FACTOR = 1e-30  # a smaller one would lose its precision in float32, so its record counts as zero
 _MARGIN = 1 + 2.0**-19  # for the rounding of a norm
 
 
@@ -45,6 +46,7 @@ class Clipping:
         self._chunk = max(1, _CHUNK_NUMBERS // (1 + numbers + sum(weights[name].numel() for name in formed)))
 
     def _is_formed(self, layer: _Layer) -> bool:
+        """Whether each record's gradient for its weight is held whole."""
         operator, shape = self._interpreter.graph[layer.at].operator, self._shapes[layer.at]
         return operator != "embedding" and not (operator == "linear" and shape[:-1].numel() == 1)
 
@@ -57,7 +59,7 @@ class Clipping:
                 norms = torch.stack([gradient.squared_norms() for gradient in found.values()]).sum(0).sqrt()
                 factors = (clip / _MARGIN / norms).clamp(max=1)
                 self.unusable += int((~is_sound | ~norms.isfinite()).sum())
-                factors = torch.where(is_sound & (factors > 1e-30), factors, 0.0).float()
+                factors = torch.where(is_sound & (factors > _LEAST_FACTOR), factors, 0.0).float()
                 for name, gradient in found.items():
                     gradient.add_to(totals[name], factors)
 
@@ -69,7 +71,7 @@ class Clipping:
         return total
 
     def _results(self, batch: Sequence[Tensor], run: Callable[[list[Tensor]], T], length: int = 0) -> Iterator[T]:
-        """For each chunk. No operator should raise on a value, but if one did, the error would tell of a record."""
+        """Runs each chunk. No operator should raise on a value, but if one did, the error would tell of a record."""
         length = length or self._chunk
         for start in range(0, len(batch[0]), length):
             chunk = [field[start : start + length] for field in batch]
@@ -99,13 +101,15 @@ class Clipping:
                 return result + probes[at]
 
             result = self._interpreter.run(record, {**weights, **copies}, visit, guarded)
-            return result, torch.stack([result == result, *guarded.checks]).all(), inputs
+            is_a_number = result == result
+            return result, torch.stack([is_a_number, *guarded.checks]).all(), inputs
 
         found: tuple[Tensor, Tensor, dict[int, Tensor]] = torch.vmap(run, randomness="different")(chunk, copies, probes)
         return found
 
     def _gradients(self, chunk: list[Tensor], weights: Mapping[str, Tensor]) -> tuple[dict[str, PerRecord], Tensor]:
-        count, zero = len(chunk[0]), torch.zeros((), device=chunk[0].device)
+        count = len(chunk[0])
+        zero = torch.zeros((), device=chunk[0].device)
         copies = {name: weights[name].expand(count, *weights[name].shape).requires_grad_() for name in self._copied}
         probes = {layer.at: zero.expand(count, *self._shapes[layer.at]).requires_grad_() for layer in self._layers}
         losses, is_sound, inputs = self._forward(chunk, weights, copies, probes)
@@ -135,9 +139,12 @@ def _layers(graph: Graph, weights: Mapping[str, Tensor], trained: Sequence[str])
         return alone.get(arguments[place].get("node")) if is_node else None
 
     for at, node in enumerate(graph):
+        if node.operator not in LAYERS:
+            continue
         is_embedding = node.operator == "embedding"
-        weight = name_at(node.arguments, 0 if is_embedding else 1) if node.operator in LAYERS else None
+        weight_place, input_place = (0, 1) if is_embedding else (1, 0)
+        weight = name_at(node.arguments, weight_place)
         if weight and weights[weight].ndim > 1:
             bias = None if is_embedding else name_at(node.arguments, 2)
             is_usual = bias and weights[bias].shape == weights[weight].shape[:1]
-            yield _Layer(at, 1 if is_embedding else 0, weight, bias if is_usual else None)
+            yield _Layer(at, input_place, weight, bias if is_usual else None)

@@ -67,7 +67,7 @@ class Rows:
 
 
 def of_weight(node: Node, shape: torch.Size, inputs: Tensor, slopes: Tensor) -> PerRecord:
-    """For one of LAYERS, from what went into it and the loss's slopes at what came out."""
+    """The gradients for the weight of one of LAYERS, from its inputs and the loss's slopes at its outputs."""
     count = len(inputs)
     if node.operator == "embedding":
         indices, slopes = inputs.reshape(count, -1), slopes.reshape(count, -1, shape[1])
@@ -80,14 +80,14 @@ def of_weight(node: Node, shape: torch.Size, inputs: Tensor, slopes: Tensor) -> 
 
 
 def of_bias(node: Node, shape: torch.Size, slopes: Tensor) -> PerRecord:
-    """`shape` is that of the layer's weight."""
+    """The gradients for a layer's bias. `shape` is that of its weight."""
     slopes = slopes if node.operator == "linear" else slopes.movedim(1 - len(shape), -1)
     return Dense(slopes.reshape(len(slopes), -1, shape[0]).sum(1))
 
 
 def _of_a_kernel(settings: list[Any], shape: torch.Size, inputs: Tensor, slopes: Tensor) -> Tensor:
     """Takes the route that is quicker for the layer."""
-    defaults: list[Any] = [[1], [0], [1], 1]
+    defaults: list[Any] = [[1], [0], [1], 1]  # stride, padding, dilation and groups
     settings = settings + defaults[len(settings) :]
     is_narrow = slopes[0].numel() <= shape[0] ** 2 and settings[-1] == 1  # no more places than channels
     return (_by_patches if is_narrow else _by_groups)(settings, shape, inputs, slopes)
@@ -115,7 +115,7 @@ def _by_groups(settings: list[Any], shape: torch.Size, inputs: Tensor, slopes: T
         return tensor.reshape(count, -1, *tensor.shape[-1 - dimensions :]).transpose(0, 1).flatten(1, 2)
 
     kernels = inputs.new_empty(1).expand(count * shape[0], *shape[1:])
-    wanted = [False, True, False]
+    wanted = [False, True, False]  # of the input's, the weight's and the bias's gradients
     found = torch.ops.aten.convolution_backward(
         grouped(slopes), grouped(inputs), kernels, None, stride, padding, dilation, False, [0], count * groups, wanted
     )
@@ -123,4 +123,5 @@ def _by_groups(settings: list[Any], shape: torch.Size, inputs: Tensor, slopes: T
 
 
 def _counted(rows: Tensor, factors: Tensor) -> Tensor:
+    """Zeroes the rows whose factor is 0, as multiplying would leave a NaN in them."""
     return rows if factors.all() else torch.where(factors[:, None] != 0, rows, 0.0)

@@ -41,7 +41,9 @@ class Interpreter:
 
     def measure(self, record: Sequence[Tensor], weights: Mapping[str, Tensor]) -> tuple[dict[int, torch.Size], int]:
         """Without computing anything, gives each node's shape and the numbers held, or says what does not fit."""
-        shapes, guarded, reached = {}, Guarded(), -1
+        shapes = {}
+        guarded = Guarded()
+        reached = -1
 
         def visit(at: int, arguments: list[Any], result: Any) -> Any:
             nonlocal reached
@@ -78,7 +80,7 @@ def _function(node: Node) -> Callable[..., Any]:
 
 
 def _check_dtypes(node: Node, parameters: list[Any]) -> None:
-    """PyTorch would take any number for a dtype, and read memory by it."""
+    """Refuses anything else in place of a dtype. PyTorch would take any number, and read memory by it."""
     given = dict(zip((parameter.name for parameter in parameters), node.arguments, strict=False)) | node.keywords
     for parameter in parameters:
         value = given.get(parameter.name)

@@ -23,7 +23,8 @@ class Records:
 
     def batches(self, draws: Iterable[tuple[Indices, int]]) -> Iterator[list[Tensor]]:
         """A batch for each pair of indices and the seed of what the samples draw."""
-        draws, asked = iter(draws), deque[tuple[Indices, int]]()
+        draws = iter(draws)
+        asked: deque[tuple[Indices, int]] = deque()
         fetcher = self._source.open()
         try:
             while True:
@@ -37,7 +38,8 @@ class Records:
                     batch = self._tensors(fetcher.receive().rows) if len(indices) else self._joined([])
                 except (BatchError, SampleError):
                     fetcher.close()
-                    batch, fetcher = self._one_by_one(indices, seed), self._source.open()
+                    batch = self._one_by_one(indices, seed)
+                    fetcher = self._source.open()
                     for draw in asked:
                         _request(fetcher, *draw)
                 yield batch
@@ -61,11 +63,8 @@ class Records:
             raise BatchError("A record is not a sample and a target.")
         tensors = []
         for column, (dtype, shape) in zip(rows, self._fields, strict=True):
-            if (
-                not isinstance(column, np.ndarray)
-                or column.dtype.kind not in "biufV"
-                or list(column.shape[1:]) != shape
-            ):
+            is_numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biufV"
+            if not is_numeric or list(column.shape[1:]) != shape:
                 raise BatchError("A record has another shape than the model takes.")
             with np.errstate(all="ignore"):
                 tensors.append(torch.from_numpy(column.astype(dtype)))

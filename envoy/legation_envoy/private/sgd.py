@@ -26,9 +26,10 @@ class PrivateModel:
             for name, graph in private.graphs.items()
         }
         try:
-            self.train(weights, [blank, [torch.cat([field, field]) for field in blank]], 1, 0, Secret())
+            two_blanks = [torch.cat([field, field]) for field in blank]
+            self.train(weights, [blank, two_blanks], expected_size=1, noise=0, secret=Secret())
             if "validate" in self._passes:
-                self.validate(weights, [blank], 0, Secret())
+                self.validate(weights, [blank], noise=0, secret=Secret())
         except Exception as error:
             raise InvalidArgument(f"The model cannot be trained record by record: {str(error)[:300]}") from None
         self.take_unusable()
@@ -37,7 +38,8 @@ class PrivateModel:
 
     def take_unusable(self) -> int:
         """How often a record has counted as zero since the last call."""
-        count, self._passes["train"].unusable = self._passes["train"].unusable, 0
+        count = self._passes["train"].unusable
+        self._passes["train"].unusable = 0
         return count
 
     def _placed(self, tensors: Weights) -> dict[str, Tensor]:
@@ -53,7 +55,8 @@ class PrivateModel:
         private = self._private
         flat = torch.cat([weights[name].flatten() for name in private.trained]).to(self._device)
         total = torch.zeros_like(flat)
-        weights, totals = self._placed(weights) | self._views(flat, weights), self._views(total, weights)
+        totals = self._views(total, weights)
+        weights = self._placed(weights) | self._views(flat, weights)
         for batch in batches:
             self._passes["train"].add(totals, self._on_device(batch), weights, private.clip)
             noised = secret.noised(total, noise * private.clip, private.clip)

@@ -20,6 +20,7 @@ from legation_shared.experiments.private import fields_of, parse_private
 from legation_shared.experiments.tensors import to_tensor, unpack
 
 _VALIDATED_BYTES = 16 << 20  # read at once
+_MOST_VALIDATED = 4096  # records, likewise
 
 
 class PrivateTasks:
@@ -57,15 +58,17 @@ class PrivateTasks:
         return {name: to_tensor(array) for name, array in self._job.form.layout.unflatten(data).items()}
 
     def run(self, task: pb.Task, state: Buffer, parts: list[memoryview], draws: bytes) -> Response:
-        """Each run has a secret of its own. The envoy sees to it that only one run's result ever leaves."""
-        secret, size = Secret(), self._sources[task.operation].length
-        records, weights = Records(self._sources[task.operation], self._private.fields), self._weights(parts[0])
+        """Runs a task with a secret of its own. The envoy sees to it that only one run's result ever leaves."""
+        secret = Secret()
+        source = self._sources[task.operation]
+        size = source.length
+        records = Records(source, self._private.fields)
+        weights = self._weights(parts[0])
         torch.manual_seed(secret.seed())
         try:
             if task.operation == "validate":
-                score = pb.Metric(
-                    name=self._private.metric, value=self._validate(records, size, weights, secret) / size
-                )
+                total = self._validate(records, size, weights, secret)
+                score = pb.Metric(name=self._private.metric, value=total / size)
                 return Response(pb.WorkerReply(answer=pb.Answer(examples=size, metrics=[score])))
             drawn = ((secret.sample(size, self._rate), secret.seed()) for _ in range(self._private.steps))
             trained = self._model.train(
@@ -79,7 +82,9 @@ class PrivateTasks:
         return Response(pb.WorkerReply(answer=answer), list(self._job.form.layout.flatten(trained)))
 
     def _validate(self, records: Records, size: int, weights: dict[str, Tensor], secret: Secret) -> float:
-        length = max(1, min(4096, _VALIDATED_BYTES // 4 // int(np.prod(self._private.fields[0][1]))))
+        _, sample_shape = self._private.fields[0]
+        sample_bytes = 4 * int(np.prod(sample_shape))  # as float32
+        length = max(1, min(_MOST_VALIDATED, _VALIDATED_BYTES // sample_bytes))
         everyone = ((np.arange(start, min(start + length, size)), secret.seed()) for start in range(0, size, length))
         return self._model.validate(weights, records.batches(everyone), self._noise.validation, secret)
 
