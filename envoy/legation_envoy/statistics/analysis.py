@@ -49,17 +49,19 @@ class Analysis:
         """Learns the table's size and which columns hold only 0 and 1, and refuses a filter that singles out."""
         judge, where = self.judge, self.question.where
         columns = [judge.table.columns[column.name] for column in self.question.columns]
-        simpler = (
-            list(map(judge.picker.pick, with_a_part_left_out(where))) if has_alternatives(where, judge.table) else []
-        )
+        simpler = []
+        if has_alternatives(where, judge.table):
+            simpler = [judge.picker.pick(smaller) for smaller in with_a_part_left_out(where)]
         apart = [np.count_nonzero(other.rows != self.cohort.rows) for other in simpler]
         differs = [other.meaning != self.cohort.meaning for other in simpler]
-        totals = yield from judge.total(
-            [judge.table.length, *(not column.is_binary for column in columns), *apart, *differs]
-        )
-        judge.whole_size, others = int(totals[0]), totals[1 : 1 + len(columns)]
+        has_other_values = [not column.is_binary for column in columns]
+        totals = yield from judge.total([judge.table.length, *has_other_values, *apart, *differs])
+        judge.whole_size = int(totals[0])
+        sites_with_others = totals[1 : 1 + len(columns)]
         self._binary = {
-            column.name for column, count in zip(columns, others, strict=True) if not (count or column.levels)
+            column.name
+            for column, sites in zip(columns, sites_with_others, strict=True)
+            if not sites and not column.levels
         }
         total_apart, total_differs = totals[1 + len(columns) :].reshape(2, -1)
         if self.fewest > 1 and ((total_apart < self.fewest) & (total_differs > 0)).any():
@@ -71,7 +73,7 @@ class Analysis:
         return bool(column.levels) or column.name in self._binary
 
     def _axis(self, name: str) -> Axis:
-        """By the levels of a column, or none for no name."""
+        """The axis of a column's levels, or for no name one with a single category."""
         column = self.judge.table.columns[name] if name else None
         if column and not self._is_categorical(column):
             raise InvalidArgument(
@@ -86,7 +88,7 @@ class Analysis:
         return grid
 
     def _require_complete(self, grid: Grid, measured: list[Column]) -> None:
-        """For what `_complete` returned, once it has its totals."""
+        """Refuses to drop only a few rows, and requires the rest. `grid` is from `_complete`, with its totals."""
         if 0 < self._size - grid.sizes.sum() < self.fewest:
             raise self.judge.refusal(
                 "It would drop only a few incomplete rows, and so differ by too few from its cohort",
@@ -98,7 +100,7 @@ class Analysis:
         self._required += [counted._replace(measure=measure) for measure in ("", *(column.name for column in measured))]
 
     def _grids(self) -> list[Grid]:
-        """Those whose totals are needed."""
+        """Makes the grids whose totals are needed."""
         return []
 
     def _prepare(self) -> Judging[None]:

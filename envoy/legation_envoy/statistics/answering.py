@@ -59,7 +59,8 @@ Answering = Generator[list[bytes], Order, None]
 def answer(question: Question, table: Table, respondent: Respondent) -> Answering:
     """Yields the parts of each answer, and is sent the next order. Raises where the site refuses."""
     table.check(question)
-    party, fewest = None, respondent.min_count
+    party = None
+    fewest = respondent.min_count
     if question.roster:
         subject = masks.hash_of([b"question", question.SerializeToString(deterministic=True)])
         party = masks.Party(respondent.site, respondent.identity_key, subject, Offer(min_count=fewest))
@@ -69,14 +70,15 @@ def answer(question: Question, table: Table, respondent: Respondent) -> Answerin
     with closing(analysis.judge_it()) as judging, suppress(StopIteration):
         addend = next(judging)
         for turn in itertools.count():
-            total = (
-                (yield from _add_up(party, question, respondent.site, f"{SHARE} {turn}", addend)) if party else addend
-            )
+            total = addend
+            if party:
+                total = yield from _add_up(party, question, respondent.site, f"{SHARE} {turn}", addend)
             addend = judging.send(total)
     order = yield [b""]
     for step in range(analysis.most_steps):
         [request] = order.parts_of(SUMS, 1)
-        sums = to_wide(np.ravel(analysis.sums(step, np.frombuffer(request, count=len(request) // 8))).astype(float))
+        numbers = np.frombuffer(request, np.float64, count=len(request) // 8)
+        sums = to_wide(np.ravel(analysis.sums(step, numbers)).astype(float))
         if party:
             party.mask(f"{SUMS} {step}", request).apply(sums)
         order = yield [sums.tobytes(), b"" if step else analysis.plain().astype(float).tobytes()]
@@ -86,9 +88,13 @@ def answer(question: Question, table: Table, respondent: Respondent) -> Answerin
 def _add_up(
     party: masks.Party, question: Question, site: str, step: str, own: Addend
 ) -> Generator[list[bytes], Order, Addend]:
-    """Masks keep each share from the other sites, and seals keep the total from the director."""
+    """Totals an addend over the sites.
+
+    Masks keep each share from the other sites, and seals keep the total from the director.
+    """
     mask = party.mask(step, b"")
-    counts, bits = mask.apply(own.counts.astype(np.int64).view(np.uint64)[None])[0], mask.apply_to_bits(own.bits.copy())
+    counts = mask.apply(own.counts.astype(np.int64).view(np.uint64)[None])[0]
+    bits = mask.apply_to_bits(own.bits.copy())
     order = yield [party.seal(step, counts.tobytes() + bits.tobytes())]
     for peer, sealed in zip(question.sites, order.parts_of(SHARE, len(question.sites)), strict=True):
         if peer != site:

@@ -10,7 +10,7 @@ from legation_envoy.statistics.judge import Blocked, RowSet
 
 
 class Breakdown:
-    """`plan` sets what is hidden.
+    """The cells and margins of a grid, of which `plan` hides some. A `side` is 0 for rows and 1 for columns.
 
     Attributes:
         hidden: A mask over the cells.
@@ -25,15 +25,19 @@ class Breakdown:
         is_for_gaps = np.zeros(grid.sizes.shape, bool)
         is_for_gaps[-1, :] |= grid.down.column is not None
         is_for_gaps[:, -1] |= grid.across.column is not None
-        self._possible = grid.possible & ((grid.sizes > 0) | ~(is_for_gaps | (fewest == 1)))
+        may_show_as_empty = is_for_gaps | (fewest == 1)
+        self._possible = grid.possible & ((grid.sizes > 0) | ~may_show_as_empty)
 
     def plan(self, blocked: Blocked, also_hidden: Any = None) -> list[RowSet]:
         """`also_hidden` picks columns to hide whole. Returns the sets that are shown, or follow from that."""
-        self._blocked, self._sets, sizes = blocked, list[RowSet](), self.grid.sizes
+        self._blocked = blocked
+        self._sets: list[RowSet] = []
+        sizes = self.grid.sizes
         self.hidden_margins = self._plan_margin(0, None), self._plan_margin(1, also_hidden)
         unsafe = sizes < self._fewest
-        for row, column in np.ndindex(sizes.shape if blocked else (0, 0)):
-            unsafe[row, column] |= self._is_blocked(0, row, self.grid.across.only(column))
+        if blocked:
+            for row, column in np.ndindex(sizes.shape):
+                unsafe[row, column] |= self._is_blocked(0, row, self.grid.across.only(column))
         self.hidden = cells_to_hide(sizes, self._possible, unsafe, self.hidden_margins, self._fewest, self._is_blocked)
         for row, column in zip(*np.nonzero(self._possible & ~self.hidden), strict=True):
             self._show(0, row, self.grid.across.only(column))
@@ -50,13 +54,17 @@ class Breakdown:
         def is_blocked(chosen: Any) -> bool:
             return self._is_blocked(1 - side, None, chosen)
 
-        unsafe = (sizes < self._fewest) | (False if also_hidden is None else also_hidden)
+        unsafe = sizes < self._fewest
+        if also_hidden is not None:
+            unsafe |= also_hidden
         if self._blocked:
             unsafe |= [is_blocked(axis.only(at)) for at in range(axis.size)]
         hidden = hide_in_line(sizes, possible, unsafe, self._fewest, is_blocked)
         shown = np.flatnonzero(possible & ~hidden).tolist()
-        for chosen in [*map(axis.only, shown), *([hidden] if hidden.any() and len(shown) else [])]:
-            self._show(1 - side, None, chosen)
+        for at in shown:
+            self._show(1 - side, None, axis.only(at))
+        if shown and hidden.any():  # their sum follows from the total
+            self._show(1 - side, None, hidden)
         return hidden
 
     def _with_the_empty(self, side: int, number: int, line: Any) -> Any:
@@ -70,10 +78,10 @@ class Breakdown:
         return (chosen, line) if side else (line, chosen)
 
     def _is_blocked(self, side: int, number: int | None, chosen: Any) -> bool:
-        return (
-            bool(self._blocked)
-            and (self.grid.label(*self._chosen(side, number, chosen)), self._measure) in self._blocked
-        )
+        if not self._blocked:
+            return False
+        label = self.grid.label(*self._chosen(side, number, chosen))
+        return (label, self._measure) in self._blocked
 
     def _show(self, side: int, number: int | None, chosen: Any) -> None:
         categories = self._chosen(side, number, chosen)

@@ -32,10 +32,10 @@ class Picker:
         parts = list(map(self.pick, where.parts))
         if not parts:
             return Cohort(np.ones(self._table.length, bool), True)
-        combine, mean = (
-            (np.logical_or, self._meanings.either) if where.operator == "or" else (np.logical_and, self._meanings.both)
-        )
-        return Cohort(reduce(combine, [part.rows for part in parts]), mean(*(part.meaning for part in parts)))
+        rows, meanings = [part.rows for part in parts], [part.meaning for part in parts]
+        if where.operator == "or":
+            return Cohort(reduce(np.logical_or, rows), self._meanings.either(*meanings))
+        return Cohort(reduce(np.logical_and, rows), self._meanings.both(*meanings))
 
     def narrowed(self, cohort: Cohort, column: str, operator: str, *values: float) -> Cohort:
         part = self.pick(Filter(column=column, operator=operator, values=values))
@@ -43,7 +43,8 @@ class Picker:
         return Cohort(cohort.rows & part.rows, self._meanings.both(cohort.meaning, part.meaning), label)
 
     def _compare(self, column: Column, condition: Filter) -> Cohort:
-        operator, values = condition.operator, sorted({value + 0.0 for value in condition.values})
+        operator = condition.operator
+        values = sorted({value + 0.0 for value in condition.values})  # adding turns -0.0 into 0.0
         if operator in ("missing", "present"):
             is_present = operator == "present"
             return Cohort(column.present == is_present, self._meanings.of(column, [], [is_present], not is_present))

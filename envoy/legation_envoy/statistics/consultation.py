@@ -105,7 +105,7 @@ class Consultations:
         check_masking(keys, collection.access, dict(question.roster), "Ask that many sites at once.")
 
     def _pin(self, question: Question, signer: str, collection: Collection) -> None:
-        """An invented site could add rows to any small cell, so every site of a total must be known."""
+        """Pins the keys, and refuses a site that is not known: an invented one could add rows to any small cell."""
         keys, site = self._resources.keys, self._resources.collections.site
         keys.pin(question.user, signer)
         if strangers := pin_peers(keys, collection.access, site, dict(question.roster)):
@@ -123,9 +123,8 @@ class Consultations:
         async with self._loading:
             if (collection.name, dataset) not in self._tables:
                 secret = self._resources.key + catalogue.site.encode()
-                self._tables[collection.name, dataset] = await asyncio.to_thread(
-                    Table, await catalogue.analysed(dataset), secret
-                )
+                analysed = await catalogue.analysed(dataset)
+                self._tables[collection.name, dataset] = await asyncio.to_thread(Table, analysed, secret)
         return self._tables[collection.name, dataset]
 
 

@@ -37,12 +37,14 @@ class Histogram(Analysis):
 
     def _plan(self, blocked: Blocked) -> list[RowSet]:
         """A run of bins is a set too, which a filter or a wider bin could come near."""
-        grid, table = self._grid, Breakdown(self._grid, self.fewest)
-        axis, unwanted = grid.across, np.zeros(grid.across.size, bool)
+        grid, axis = self._grid, self._grid.across
+        table = Breakdown(grid, self.fewest)
         runs = [(start, stop) for start in range(axis.size - 1) for stop in range(start + 2, axis.size)]
-        for start, stop in runs if blocked else ():
-            if (grid.label(grid.down.every(), axis.only(*range(start, stop))), "") in blocked:
-                unwanted[[start, stop - 1]] = True
+        unwanted = np.zeros(axis.size, bool)
+        if blocked:
+            for start, stop in runs:
+                if (grid.label(grid.down.every(), axis.only(*range(start, stop))), "") in blocked:
+                    unwanted[[start, stop - 1]] = True
         sets = table.plan(blocked, unwanted)
         self._hidden = table.hidden_margins[1]
         is_filled = grid.sizes[0] > 0
@@ -57,7 +59,8 @@ class Histogram(Analysis):
         if len(self.question.sites) == 2:  # a bin beyond one site's values must not hide the other's count
             is_small &= self._grid.possible[0]
         hidden = self._hidden | is_small
-        return np.stack([np.where(hidden, 0, self._grid.own_sizes[0]), hidden])[:, 1:-2]
+        cells = np.stack([np.where(hidden, 0, self._grid.own_sizes[0]), hidden])
+        return cells[:, 1:-2]  # only the bins: not the rows below, above or without a value
 
 
 class _Number:
@@ -71,7 +74,9 @@ class _Number:
         self.gaps = Grid(analysis.judge, lacking, NO_AXIS, by)
 
     def plan(self, blocked: Blocked, groups: Breakdown) -> list[RowSet]:
-        sets, unsafe, name = [], groups.hidden_margins[1], self._column.name
+        name = self._column.name
+        unsafe = groups.hidden_margins[1]
+        sets = []
         is_all_hidden = self.grid.sizes.sum() < self._fewest or (self.grid.part().label, name) in blocked
         if self._counted:
             counts = Breakdown(self._counted, self._fewest)
@@ -154,5 +159,7 @@ class Description(Analysis):
             width = self._groups_grid.across.size + 1
             means = requested(request, len(self._numbers) * width).reshape(-1, width)
             return np.array([number.second_sums(own) for number, own in zip(self._numbers, means, strict=True)])
-        parts = [self._groups.counts()[:, -1], *(table.counts() for table in self._levels)]
-        return np.concatenate([part.ravel() for part in (*parts, *(number.first_sums() for number in self._numbers))])
+        parts = [self._groups.counts()[:, -1]]
+        parts += [table.counts() for table in self._levels]
+        parts += [number.first_sums() for number in self._numbers]
+        return np.concatenate([part.ravel() for part in parts])

@@ -20,7 +20,10 @@ class Axis(NamedTuple):
 
     @staticmethod
     def of_levels(column: Column | None) -> "Axis":
-        return Axis(column, tuple(map(float, range(1, len(column.levels) or 2)))) if column else Axis()
+        if not column:
+            return Axis()
+        count = len(column.levels) or 2  # without levels, it holds 0 and 1
+        return Axis(column, tuple(map(float, range(1, count))))
 
     @property
     def size(self) -> int:
@@ -35,7 +38,9 @@ class Axis(NamedTuple):
 
     def meaning(self, meanings: Meanings, chosen: Any) -> Meaning:
         *inside, gaps = chosen.tolist()
-        return meanings.of(self.column, self.cuts, inside, gaps) if self.column and not chosen.all() else bool(gaps)
+        if not self.column or chosen.all():
+            return bool(gaps)
+        return meanings.of(self.column, self.cuts, inside, gaps)
 
     def label(self, chosen: Any) -> str:
         return "" if chosen.all() or not self.column else f" {self.column.name} {self.cuts} {chosen.tobytes().hex()}"
@@ -65,9 +70,11 @@ class Grid:
     ) -> None:
         """Rows with a gap in a `needed` column are left out."""
         self._meanings, self.down, self.across = judge.meanings, down, across
-        self._bare, self._label = cohort.meaning, cohort.label + "".join(f" with {column.name}" for column in needed)
+        self._bare = cohort.meaning  # before those rows are left out
+        self._label = cohort.label + "".join(f" with {column.name}" for column in needed)
         for column in needed:
-            cohort = judge.picker.narrowed(cohort, column.name, "present") if column.has_gaps else cohort
+            if column.has_gaps:
+                cohort = judge.picker.narrowed(cohort, column.name, "present")
         self.cohort = cohort
         shape = down.size, across.size
         self.cells = across.categories(cohort.rows)
@@ -77,7 +84,8 @@ class Grid:
         self.own_sizes = np.bincount(self.cells, minlength=down.size * across.size).reshape(shape)
         buckets = judge.table.buckets if cohort.rows.all() else judge.table.buckets.compress(cohort.rows, axis=1)
         self._own_sketches = sketches_of(buckets, self.cells, self.own_sizes.size).reshape(*shape, WORDS)
-        self.sizes, self._sketches, self.possible = self.own_sizes, self._own_sketches, self._possible_here()
+        self.sizes, self._sketches = self.own_sizes, self._own_sketches
+        self.possible = self._possible_here()
 
     def _possible_here(self) -> Any:
         possible = self.own_sizes > 0
@@ -92,7 +100,8 @@ class Grid:
 
     def part(self, down: Any = None, across: Any = None, measure: str = "") -> RowSet:
         """The rows in the chosen categories, which are by default all."""
-        down, across = self.down.every() if down is None else down, self.across.every() if across is None else across
+        down = self.down.every() if down is None else down
+        across = self.across.every() if across is None else across
         chosen = down[:, None] & across
         meaning = self._meaning(self.cohort.meaning, down, across)
         bare = self._meaning(self._bare, down, across) if self._bare != self.cohort.meaning else meaning
@@ -116,7 +125,9 @@ def add_up(grids: Sequence[Grid]) -> Judging[None]:
     totals = yield Addend(counts.astype(np.int64), np.concatenate([grid._own_sketches.ravel() for grid in grids]))
     start = 0
     for grid in grids:
-        shape, stop = grid.own_sizes.shape, start + grid.own_sizes.size
+        shape = grid.own_sizes.shape
+        stop = start + grid.own_sizes.size
         grid.sizes, possible = totals.counts[2 * start : 2 * stop].reshape(2, *shape)
-        grid.possible, grid._sketches = possible > 0, totals.bits[WORDS * start : WORDS * stop].reshape(*shape, WORDS)
+        grid.possible = possible > 0
+        grid._sketches = totals.bits[WORDS * start : WORDS * stop].reshape(*shape, WORDS)
         start = stop

@@ -55,13 +55,15 @@ class _Entries:
     """In memory, and indexed by size."""
 
     def __init__(self) -> None:
-        self._all, self.count = np.zeros(64, ENTRY), 0
+        self._all = np.zeros(64, ENTRY)  # the first `count` are in use
+        self.count = 0
         self._by_size: dict[tuple[int, int, int], array[int]] = defaultdict(lambda: array("I"))
         self._by_own_size: dict[tuple[int, int], array[int]] = defaultdict(lambda: array("I"))
         self._rosters: set[int] = set()
 
     def add(self, entries: Any) -> None:
-        start, self.count = self.count, self.count + len(entries)
+        start = self.count
+        self.count += len(entries)
         if self.count > len(self._all):
             self._all = np.concatenate([self._all[:start], np.zeros(2 * self.count - start, ENTRY)])
         self._all[start : self.count] = entries
@@ -79,7 +81,9 @@ class _Entries:
         roster, measure, size, own_size = (int(entry[name]) for name in ("roster", "measure", "size", "own_size"))
         lists = [self._by_size.get((roster, measure, size + by)) for by in range(1 - fewest, fewest)]
         near, is_same, _ = self._near(lists, entry, "sketch", fewest)
-        is_near, is_known, is_known_elsewhere = not is_same.all(), bool(is_same.any()), False
+        is_near = not is_same.all()
+        is_known = bool(is_same.any())
+        is_known_elsewhere = False
         if self._rosters - {roster}:
             # Totals over different sites give away each other's parts, so those count site by site.
             lists = [self._by_own_size.get((measure, own_size + by)) for by in range(1 - fewest, fewest)]
@@ -116,7 +120,10 @@ class History:
         self._held: dict[object, _Entries] = {}
 
     def compare(self, question: object, entries: Any, fewest: int) -> list[Finding]:
-        """Also holds these sets against other questions under way, until `release` or the question's next call."""
+        """Compares sets with those answered and those under way. They count as under way until `release`.
+
+        A question's next call replaces its sets.
+        """
         with self._lock:
             self._held.pop(question, None)
             findings = [self._entries().compare(entry, fewest) for entry in entries]
@@ -135,14 +142,15 @@ class History:
             self._held.pop(question, None)
 
     def record(self, entries: Any) -> None:
-        """They are durable when this returns."""
+        """Adds sets to the file. They are durable when this returns."""
         with self._lock:
             self._append(entries)
 
     def may_try(self, end: str, threshold: float) -> bool:
         """Whether a threshold is among the first few that have come for this end of a column."""
         with self._lock:
-            tried, key = self._entries().tried(key_of(end)), key_of(threshold)
+            tried = self._entries().tried(key_of(end))
+            key = key_of(threshold)
             if key not in tried and len(tried) < TRIES_AT_AN_END:
                 entry = np.zeros(1, ENTRY)
                 entry["roster"], entry["measure"], entry["keys"] = _TRIES, key_of(end), key

@@ -66,12 +66,12 @@ class Judge:
         return AccessDenied(f"{what}, under privacy.min_count of {self.fewest}. {remedy}")
 
     def total(self, counts: Any) -> Judging[Any]:
-        """Of an array of whole numbers."""
+        """Adds up an array of whole numbers over the sites."""
         own = np.asarray(counts, np.int64)
         return (yield Addend(own.ravel())).counts.reshape(own.shape)
 
     def float_total(self, values: Any) -> Judging[Any]:
-        """Of an array of floats. They travel as the digits of wide numbers."""
+        """Adds up an array of floats over the sites. They travel as the digits of wide numbers."""
         digits = yield from self.total(wide.to_digits(to_wide(values.ravel())))
         return from_wide(wide.from_digits(digits)).reshape(values.shape)
 
@@ -87,11 +87,11 @@ class Judge:
                 entries = self._entries(sets)
                 is_blocked, is_new = yield from self._compare(sets, entries)
                 found = {(own.label, own.measure) for own, flag in zip(sets, is_blocked, strict=True) if flag}
-                if any((own.label, own.measure) in found for own in required) or (found and found <= blocked):
-                    break
                 if not found:
                     self._history.record(entries[is_new])
                     return
+                if found <= blocked or any((own.label, own.measure) in found for own in required):
+                    break  # hiding more would not help
                 blocked |= found
         finally:
             self._history.release(self)

@@ -28,6 +28,8 @@ _MAX_STEPS = 200_000
 
 
 class Node(NamedTuple):
+    """A choice by one column. The history has hashes of its repr, so its name and fields are a stored format."""
+
     column: str
     starts: tuple[Place, ...]
     children: tuple["Meaning", ...]
@@ -37,7 +39,7 @@ Meaning = Node | bool
 
 
 class Meanings:
-    """Makes those of one question."""
+    """Makes the meanings of one question."""
 
     def __init__(self, fewest: int, may_try: Callable[[str, float], bool]) -> None:
         """`may_try` says whether a threshold may still be tried against one end of a column."""
@@ -65,7 +67,9 @@ class Meanings:
         if column.levels or column.is_binary or not len(column.ranked):
             return True
         step = column.round_step
-        if not math.floor(column.ranked[0] / step) * step < cut <= (math.floor(column.ranked[-1] / step) + 1) * step:
+        round_below = math.floor(column.ranked[0] / step) * step
+        round_above = (math.floor(column.ranked[-1] / step) + 1) * step
+        if not round_below < cut <= round_above:
             return True
         is_round = abs(cut - round(cut / step) * step) <= 4 * math.ulp(cut)
         return is_round or self._may_try(f"{column.name} {'low' if is_low else 'high'}", cut)

@@ -21,6 +21,7 @@ from legation_shared.statistics.design import MOST_STEPS, Regressor, Step, desig
 from legation_shared.statistics.sums import LARGEST
 
 BLOCK_ROWS = 2048  # of the design matrix, which stay in a core's cache
+_MAX_EXPONENT = 700  # exp overflows a little beyond it
 
 
 class Model(Analysis):
@@ -46,7 +47,8 @@ class Model(Analysis):
         """The complete rows, by the levels in each term."""
         terms = (tuple(name for name in term.factors if name in self._level_grids) for term in self.question.terms)
         for names in dict.fromkeys(filter(None, terms)):
-            axes, cohorts = [*map(self._axis, names), NO_AXIS], [self.cohort]
+            axes = [*map(self._axis, names), NO_AXIS]
+            cohorts = [self.cohort]  # a grid has two axes, so each further column divides the cohort
             for name, axis in zip(names[2:], axes[2:-1], strict=True):
                 narrowed = self.judge.picker.narrowed
                 cohorts = [narrowed(cohort, name, "in", level) for cohort in cohorts for level in range(axis.size - 1)]
@@ -76,20 +78,9 @@ class Model(Analysis):
         kept = {column.name: self._possible(column.name) for column in level_columns(self.question)}
         regressors = design(self.question, kept)
         self._check_outcome()
-        cells = list(self._cells())
-        unusual = [self._count_unusual(column) for column in self._used if not self._is_categorical(column)]
-        totals = yield from self.judge.total(np.concatenate([unusual, *(counts for _, counts in cells)]))
-        if ((totals[: len(unusual)] > 0) & (totals[: len(unusual)] < self.fewest)).any():
-            raise self.judge.refusal("A column has one value in all but a few rows", "Leave it out.")
-        start = len(unusual)
-        for names, counts in cells:
-            if (totals[start : (start := start + len(counts))] < self.fewest).any():
-                separation = " With none at all, that is separation." if self.subjects[-1].name in names[1:] else ""
-                raise self.judge.refusal(
-                    f"A level of {' by '.join(names)} has too few rows for a model",
-                    f"Leave out the term or, with a filter, the level.{separation}",
-                )
-        needed = self.fewest * (len(regressors) + (self.question.kind == "glm"))
+        yield from self._refuse_small_counts()
+        intercepts = 1 if self.question.kind == "glm" else 0
+        needed = self.fewest * (len(regressors) + intercepts)
         if self._complete_rows.sizes.sum() < needed:
             raise self.judge.refusal(f"The model needs {needed:,} complete rows for its parameters", "Use fewer terms.")
         if (yield from rests_on_few_rows(self.judge, partial(self._design_matrix, regressors), self._length)):
@@ -98,7 +89,26 @@ class Model(Analysis):
                 "Leave out an interaction, or one of two columns that nearly always agree.",
             )
 
+    def _refuse_small_counts(self) -> Judging[None]:
+        """Refuses a column that is nearly constant, and a level or combination of levels with too few rows."""
+        cells = list(self._cells())
+        unusual = [self._count_unusual(column) for column in self._used if not self._is_categorical(column)]
+        totals = yield from self.judge.total(np.concatenate([unusual, *(counts for _, counts in cells)]))
+        start = len(unusual)
+        if ((totals[:start] > 0) & (totals[:start] < self.fewest)).any():
+            raise self.judge.refusal("A column has one value in all but a few rows", "Leave it out.")
+        for names, counts in cells:
+            stop = start + len(counts)
+            if (totals[start:stop] < self.fewest).any():
+                separation = " With none at all, that is separation." if self.subjects[-1].name in names[1:] else ""
+                raise self.judge.refusal(
+                    f"A level of {' by '.join(names)} has too few rows for a model",
+                    f"Leave out the term or, with a filter, the level.{separation}",
+                )
+            start = stop
+
     def _possible(self, name: str) -> list[int]:
+        """The levels of a column that the cohort could have."""
         return np.flatnonzero(self._level_grids[name].possible[:-1, 0]).tolist()
 
     def _check_outcome(self) -> None:
@@ -134,7 +144,8 @@ class Model(Analysis):
             return np.concatenate([[self._length, dropped], *(grid.possible[:-1, 0] for grid in grids)])
         if step == 1:
             return self._build(request)
-        kind, request = (request[0], request[1:]) if len(request) else (None, request)
+        kind = request[0] if len(request) else None
+        request = request[1:]
         width = len(self._matrix)
         if kind == Step.CENTRE:
             self._matrix -= requested(request, width)[:, None]
@@ -152,7 +163,8 @@ class Model(Analysis):
 
     def _build(self, flags: Any) -> Any:
         """Makes the design matrix. Returns the regressors' sums, and that of the outcome."""
-        kept = kept_levels(self.question, requested(flags, sum(len(c.levels) for c in level_columns(self.question))))
+        level_count = sum(len(column.levels) for column in level_columns(self.question))
+        kept = kept_levels(self.question, requested(flags, level_count))
         if any(set(self._possible(name)) - set(levels) for name, levels in kept.items()):
             raise InvalidArgument("The director's request for sums leaves out a level.")
         self._matrix = self._design_matrix(design(self.question, kept), self._order())
@@ -185,8 +197,12 @@ class Model(Analysis):
 
 
 def derivatives(likelihood: float, gradient: Any, information: Any) -> Any:
+    """Lays them out as sums, after a flag for overflow. If any is too large to travel, only that flag is set."""
     sums = np.concatenate([[0, likelihood], gradient, information.ravel()])
-    return sums if (abs(sums) < LARGEST).all() else np.eye(1, len(sums))[0]
+    if not (abs(sums) < LARGEST).all():
+        sums[:] = 0
+        sums[0] = 1
+    return sums
 
 
 class Regression(Model):
@@ -207,7 +223,8 @@ class Regression(Model):
     def _derivatives(self, request: Any) -> Any:
         """The request has a number to take from a gaussian outcome, the intercept, and the other coefficients."""
         width = len(self._matrix) + 1
-        (shift, intercept), slopes = requested(request, width + 1)[:2], request[2:]
+        request = requested(request, width + 1)
+        shift, intercept, slopes = request[0], request[1], request[2:]
         has_one_weight = self.question.family == "gaussian" or not slopes.any()
         likelihood, gradient, information = 0.0, np.zeros(width), np.zeros((width, width))
         weighted = np.empty((width, BLOCK_ROWS))
@@ -236,6 +253,6 @@ class Regression(Model):
             mean = np.exp(predictor)
             return outcome * predictor - mean, outcome - mean, np.sqrt(mean)
         sign = 2 * outcome - 1
-        against = np.exp(np.minimum(-sign * predictor, 700))  # the odds against the outcome that was seen
+        against = np.exp(np.minimum(-sign * predictor, _MAX_EXPONENT))  # the odds against the outcome that was seen
         seen = 1 / (1 + against)
         return -np.log1p(against), sign * against * seen, np.sqrt(against) * seen

@@ -35,7 +35,8 @@ class Quantiles(Analysis):
             counts = yield from self.judge.total(values.searchsorted(list(map(float, edges))))
             below.update(zip(edges, counts.tolist(), strict=True))
             bins = [pair for run in runs for pair in itertools.pairwise(run)]
-            if not (runs := [_cut(*pair) for pair in bins if self._is_crowded(*map(below.__getitem__, pair))]):
+            runs = [_cut(start, end) for start, end in bins if self._is_crowded(below[start], below[end])]
+            if not runs:
                 break
         # What is still crowded lies at a bin's lower edge.
         ties = {run[-1]: run[0] for run in runs}
@@ -65,6 +66,6 @@ class Quantiles(Analysis):
 
 
 def _cut(start: Fraction, end: Fraction) -> list[Fraction]:
-    """At the next decimal place."""
+    """Cuts a bin at the next decimal place. One from a power of ten to the next has nine parts."""
     parts = 9 if max(start, -end) * 10 == max(end, -start) else 10
     return [start + (end - start) * at / parts for at in range(parts + 1)]

@@ -46,7 +46,7 @@ def _require_events(analysis: Analysis) -> None:
 
 
 class Cox(Model):
-    """With Efron's way with ties."""
+    """Cox regression, which treats ties by Efron's method."""
 
     def _check_outcome(self) -> None:
         _require_events(self)
@@ -91,8 +91,10 @@ class KaplanMeier(Analysis):
 
     def _grids(self) -> list[Grid]:
         _require_events(self)
-        judge, (time, event) = self.judge, self.subjects
-        by, self._times = self._axis(self.question.by), Axis(time, tuple(map(above, self.question.numbers)))
+        judge = self.judge
+        time, event = self.subjects
+        by = self._axis(self.question.by)
+        self._times = Axis(time, tuple(map(above, self.question.numbers)))
         self._complete_rows = self._complete([time, event, *filter(None, [by.column])])
         cohort = self._complete_rows.cohort._replace(label=f" with {time.name} {event.name} {self.question.by}")
         self._groups_grid = Grid(judge, self.cohort, NO_AXIS, by, needed=self.subjects)
@@ -108,21 +110,22 @@ class KaplanMeier(Analysis):
         yield from ()
 
     def _plan(self, blocked: Blocked) -> list[RowSet]:
-        sets, by = list(self._groups.plan(blocked)), self._events.down
-        hidden, is_filled = self._groups.hidden_margins[1], (self._events.sizes + self._censored.sizes).any(axis=1)
+        sets = list(self._groups.plan(blocked))
+        hidden = self._groups.hidden_margins[1]
+        is_filled = (self._events.sizes + self._censored.sizes).any(axis=1)
         self._shown = is_filled & ~hidden
-        # The hidden groups count as one, since that follows from the curve of all.
-        groups = [
-            *map(by.only, np.flatnonzero(self._shown).tolist()),
-            *([hidden] if (hidden & is_filled).any() else []),
-        ]
-        self._kept, start = np.zeros(len(self.question.numbers), bool), 0
+        groups = [self._events.down.only(at) for at in np.flatnonzero(self._shown).tolist()]
+        if (hidden & is_filled).any():  # they count as one, since that follows from the curve of all
+            groups.append(hidden)
+        self._kept = np.zeros(len(self.question.numbers), bool)
+        start = 0
         for at in range(len(self._kept)):
             if all(self._has_enough(group, start, at + 1) for group in groups):
                 parts = [part for group in groups for part in self._told(group, start, at + 1)]
                 if not any((part.label, "") in blocked for part in parts):
                     sets += [part for part in parts if part.size]
-                    self._kept[at], start = True, at + 1
+                    self._kept[at] = True
+                    start = at + 1
         self._has_test = all(self._events.sizes[group].sum() >= self.fewest for group in groups) and not hidden.any()
         return sets
 
@@ -190,7 +193,8 @@ def _time_missed(censored: Any, ends: Any) -> Any:
 def _log_rank(sets: RiskSets, groups: Any, count: int) -> Any:
     """Each group's observed less its expected events, and below that their covariances."""
     deaths = np.bincount(sets.event_times, minlength=len(sets.starts))
-    has_events, groups = deaths > 0, groups[sets.order]
+    has_events = deaths > 0
+    groups = groups[sets.order]
     at_risk = np.array([sets.at_risk((groups == group).astype(float))[has_events] for group in range(count)])
     total, deaths = at_risk.sum(axis=0), deaths[has_events]
     shares = at_risk / total

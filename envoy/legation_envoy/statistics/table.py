@@ -29,6 +29,7 @@ class Column:
     @cached_property
     def is_binary(self) -> bool:
         """Whether it holds only 0 and 1, so that its sum is a count."""
+        # The first few rule out most columns.
         return all(((part == 0) | (part == 1) | np.isnan(part)).all() for part in (self.values[:100], self.values))
 
     @cached_property
@@ -65,7 +66,10 @@ class Table:
 
     def has_patients(self, rows: Any, fewest: int) -> bool:
         """Whether a mask picks that many rows, and where there are ids, that many patients."""
-        if np.count_nonzero(rows) < fewest or self._patients is None:
-            return bool(np.count_nonzero(rows) >= fewest)
+        if np.count_nonzero(rows) < fewest:
+            return False
+        if self._patients is None:
+            return True
         ids = self._patients[rows]
+        # The first few nearly always settle it.
         return any(len(np.unique(part)) >= fewest for part in (ids[: 10 * fewest], ids))
