@@ -11,6 +11,8 @@ from legation_envoy.statistics.meanings import negated
 from legation_envoy.statistics.table import Column
 from legation_shared.errors import InvalidArgument
 
+MALFORMED = "The director's request for sums is malformed."
+
 
 class Analysis:
     """It counts the cohort. Other kinds of question add to `_grids`, `_prepare`, `_plan` and `sums`."""
@@ -121,6 +123,7 @@ class Analysis:
 
 
 def requested(request: Any, size: int) -> Any:
+    """Returns the director's request, unless it is other than `size` finite numbers."""
     if len(request) != size or not np.isfinite(request).all():
-        raise InvalidArgument("The director's request for sums is malformed.")
+        raise InvalidArgument(MALFORMED)
     return request

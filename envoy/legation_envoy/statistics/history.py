@@ -36,6 +36,9 @@ ENTRY = np.dtype(
     ]
 )
 _HEADER = b"Legation answered sets\n"
+_FIRST_ENTRY = len(_HEADER) + 1  # its offset, after the byte for the version
+_QUICK_TEST_FROM = 16  # entries, beyond which it pays to look at the first words of their sketches
+_QUICK_WORDS = 4
 _BEGUN = "answers begun"
 _TRIES = key_of("tries")  # in place of a roster, for an entry that is a threshold
 
@@ -97,8 +100,8 @@ class _Entries:
     def _near(self, lists: list[Any], entry: Any, field: str, fewest: int) -> tuple[Any, Any, Any]:
         """The listed entries that are near, which of them are the very same, and which mean the same."""
         found = np.frombuffer(b"".join(filter(None, lists)), np.uint32)
-        if len(found) > 16:
-            found = found[may_be_near(self._all[field][found, :4], entry[field], fewest)]
+        if len(found) > _QUICK_TEST_FROM:
+            found = found[may_be_near(self._all[field][found, :_QUICK_WORDS], entry[field], fewest)]
         near = self._all[found]
         if not len(near):
             return near, np.empty(0, bool), np.empty(0, bool)
@@ -164,7 +167,7 @@ class History:
             return
         entries["crc"] = _crcs(entries)
         with open(self._path, "r+b") as file:
-            file.seek(len(_HEADER) + 1 + stored.count * ENTRY.itemsize)
+            file.seek(_FIRST_ENTRY + stored.count * ENTRY.itemsize)
             file.write(entries.tobytes())
             file.truncate()
             file.flush()
@@ -195,11 +198,13 @@ class History:
             raise damaged
         check_version(self._path, data[len(_HEADER)], VERSION)
         # A record that a crash cut short was not answered.
-        entries = np.frombuffer(data, ENTRY, (len(data) - len(_HEADER) - 1) // ENTRY.itemsize, len(_HEADER) + 1)
+        entries = np.frombuffer(data, ENTRY, (len(data) - _FIRST_ENTRY) // ENTRY.itemsize, _FIRST_ENTRY)
         if len(entries) < (self._witness.read() or Mark(0)).count or (entries["crc"] != _crcs(entries)).any():
             raise damaged
         return entries
 
 
 def _crcs(entries: Any) -> list[int]:
-    return [Checksum.of([row[:-4].data]).crc for row in entries.view(np.uint8).reshape(len(entries), ENTRY.itemsize)]
+    """Each entry's CRC, which covers all of it but that last field."""
+    rows = entries.view(np.uint8).reshape(len(entries), ENTRY.itemsize)
+    return [Checksum.of([row.data]).crc for row in rows[:, : -ENTRY["crc"].itemsize]]

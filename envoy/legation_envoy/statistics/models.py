@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from legation_envoy.statistics.analysis import Analysis, requested
+from legation_envoy.statistics.analysis import MALFORMED, Analysis, requested
 from legation_envoy.statistics.grids import NO_AXIS, Axis, Grid
 from legation_envoy.statistics.judge import Judging
 from legation_envoy.statistics.leverage import rests_on_few_rows
@@ -156,7 +156,7 @@ class Model(Analysis):
         elif step > 2:
             return self._derivatives(request)
         else:
-            raise InvalidArgument("The director's request for sums is malformed.")
+            raise InvalidArgument(MALFORMED)
         sums = self._matrix @ np.ones(self._length)
         self._products = np.block([[self._length, sums], [sums[:, None], self._matrix @ self._matrix.T]])
         return self._products[1:].T.ravel()
@@ -193,7 +193,7 @@ class Model(Analysis):
 
     def _derivatives(self, request: Any) -> Any:
         """Whether anything overflowed, the log likelihood, its gradient, and the information matrix."""
-        raise InvalidArgument("The director's request for sums is malformed.")
+        raise InvalidArgument(MALFORMED)
 
 
 def derivatives(likelihood: float, gradient: Any, information: Any) -> Any:
