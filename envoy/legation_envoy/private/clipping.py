@@ -15,7 +15,7 @@ from legation_shared.experiments.graphs import Graph
 
 T = TypeVar("T")
 _CHUNK_NUMBERS = 1 << 24  # held at once, by as many records as fit
-_LEAST_FACTOR = 1e-30  # a smaller one would lose its precision in float32, so its record counts as zero
+_LEAST_FACTOR = 1e-30  # well within float32's range. A record that needs a smaller one counts as zero
 _MARGIN = 1 + 2.0**-19  # for the rounding of a norm
 
 
