@@ -11,7 +11,7 @@ from legation_shared.identity.principal import Principal
 from legation_shared.wire.address import is_loopback
 from legation_shared.wire.director_client import DirectorClient
 
-PATIENCE = 3  # seconds
+PATIENCE = 3  # seconds that a command waits for the director
 
 
 def invite(director: DirectorClient, role: str, name: str, valid_hours: float, path: Path) -> list[str]:
@@ -33,9 +33,13 @@ def invite(director: DirectorClient, role: str, name: str, valid_hours: float, p
 
 
 def revoke(director: DirectorClient, role: str | None, name: str) -> str:
-    """Returns a sentence on who was revoked."""
+    """Ends a user's or a site's access. Returns a sentence on who was revoked."""
     who = director.call("Revoke", pb.RevokeRequest(role=role, name=name), patience=PATIENCE)
     return f'Revoked {who.role} "{who.name}".'
+
+
+def retire(director: DirectorClient, site: str) -> None:
+    director.call("Retire", pb.RetireRequest(site=site), patience=PATIENCE)
 
 
 def director_as(home: Home, site: str) -> DirectorClient:

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from legation.federation import Federation
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-PATIENCE = 3  # seconds that a command waits for the director
 
 
 site_option = click.option("-n", "--name", "--shard-name", "name", help="The site's name, if this home has several.")
@@ -31,7 +30,7 @@ def say(text: object) -> None:
 
 
 def site_folder(name: str | None) -> Path:
-    """Without a name, that of the home's only site."""
+    """The folder of the site with that name or, without a name, of the home's only site."""
     from legation_shared.errors import NotFound, choices
     from legation_shared.identity.home import Home
 
@@ -45,6 +44,7 @@ def site_folder(name: str | None) -> Path:
 
 
 def federation() -> "Federation":
+    from legation.administration import PATIENCE
     from legation.federation import Federation
 
     return click.get_current_context().with_resource(Federation(connect_timeout=PATIENCE))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from legation.cli.common import PATIENCE, say, site_folder, site_option
+from legation.cli.common import say, site_folder, site_option
 from legation_shared.errors import LegationError
 from legation_shared.text import Grid, printable
 
@@ -30,11 +30,8 @@ def states(name: str | None, remove: str | None) -> None:
         say(f'Removed what "{holding.name}" kept here.')
         return
     rows = [(h.name, h.user, f"{h.state_bytes:,}", ", ".join(h.saved), h.id) for h in holdings.listed()]
-    say(
-        Grid(("experiment", "user", "state bytes", "saved", "id"), rows).text()
-        if rows
-        else "No experiment keeps anything here."
-    )
+    header = "experiment", "user", "state bytes", "saved", "id"
+    say(Grid(header, rows).text() if rows else "No experiment keeps anything here.")
 
 
 @click.command()
@@ -68,8 +65,8 @@ def export(name: str | None, experiment: str, output: Path) -> None:
 
 
 def _combined(site: str, experiment: str) -> tuple[int, list["Buffer"]]:
-    """Asks the director, as the site."""
-    from legation.administration import director_as
+    """Fetches the latest combined weights as the site. Returns their round, and a safetensors file's content."""
+    from legation.administration import PATIENCE, director_as
     from legation.experiments.fetching import fetch
     from legation_protos.v1.experiments_pb2 import ExperimentRequest
     from legation_shared.experiments.forms import Form

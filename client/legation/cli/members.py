@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from legation.cli.common import FILE, PATIENCE, federation
+from legation.cli.common import FILE, federation
 
 
 @click.command()
@@ -29,6 +29,7 @@ def invite(role: str, name: str, output: Path, valid_hours: float) -> None:
 @click.argument("file", type=FILE)
 def join(file: Path) -> None:
     """Join a federation with an invitation."""
+    from legation.administration import PATIENCE
     from legation_shared.identity.home import Home
     from legation_shared.wire.enrolment import enrol, read_invitation
 
@@ -56,9 +57,9 @@ def revoke(name: str, role: str | None) -> None:
 @click.argument("site")
 def retire(site: str) -> None:
     """Remove a site from the registry, and stop its envoy (admin only)."""
-    from legation_protos.v1 import director_pb2 as pb
+    from legation import administration
 
-    federation()._connection.director.call("Retire", pb.RetireRequest(site=site), patience=PATIENCE)
+    administration.retire(federation()._connection.director, site)
     click.echo(f'Retired site "{site}".')
 
 
