@@ -17,12 +17,15 @@ from legation_shared.identity.principal import DEFAULT_COLLECTION, DIRECTOR, Pri
 from legation_shared.wire.address import is_loopback, split_address
 from legation_shared.wire.director_client import DirectorClient
 
-_SECONDS = 5
+_CONNECT_SECONDS = 5
+_MOST_SKEW_SECONDS = 300
+
 Finding = tuple[bool, str]
+"""Whether all is well, and a sentence on it."""
 
 
 def examine(home: Home, site: str | None, with_sites: bool) -> Iterator[Finding]:
-    """As the home's user, or as `site`."""
+    """Tries the sandboxes and the connections, as the home's user or as `site`."""
     if site:
         yield _examine_sandbox(home.site(site))
     elif with_sites:
@@ -46,39 +49,36 @@ def _examine_sandbox(folder: Path) -> Finding:
 
 def _examine_connections(home: Home, site: str | None, with_sites: bool) -> Iterator[Finding]:
     try:
-        path = home.identity_file(Principal("site", site)) if site else home.user_file
-        if not path.exists():
-            sites = ", ".join(folder.name for folder in home.path.glob("sites/*"))
-            remedy = (
-                f"For a site here ({sites}), pass -n." if sites else "Check LEGATION_HOME, or join with an invitation."
-            )
-            raise ConfigError(f"{path} does not exist, so there is no identity to try. {remedy}")
-        identity = Identity.load(path)
-        yield (
-            True,
-            f"This is {identity.who}, with a certificate until {certificates.lifetime(identity.certificate)[1]:%F}.",
-        )
+        identity = _identity(home, site)
+        _, expiry = certificates.lifetime(identity.certificate)
+        yield True, f"This is {identity.who}, with a certificate until {expiry:%F}."
         address = home.director_address(identity)
         if not _proxied(address):
             _shake_hands(
                 identity, address, DIRECTOR, "`legation director start` runs, and its --listen and --advertise"
             )
         with DirectorClient(home, identity) as director:
-            reply = director.call("Check", pb.Empty(), patience=0, timeout=2 * _SECONDS)
+            reply = director.call("Check", pb.Empty(), patience=0, timeout=2 * _CONNECT_SECONDS)
         yield True, f"The director at {address} answers, and accepts this certificate."
-        if abs(skew := time.time() - reply.time) > 300:
+        if abs(skew := time.time() - reply.time) > _MOST_SKEW_SECONDS:
             yield False, f"This machine's clock differs from the director's by {skew / 60:+.0f} minutes. Set it."
         if reply.trouble:
             yield False, f"The envoy is online, but {reply.trouble}. See its log."
         elif site:
-            yield (
-                reply.online,
-                "The envoy is online." if reply.online else "The envoy is not online. See its log.",
-            )
+            yield reply.online, "The envoy is online." if reply.online else "The envoy is not online. See its log."
         elif with_sites:
             yield from _examine_sites(Connection(home, patience=0))
     except LegationError as error:
         yield False, str(error)
+
+
+def _identity(home: Home, site: str | None) -> Identity:
+    path = home.identity_file(Principal("site", site)) if site else home.user_file
+    if not path.exists():
+        sites = ", ".join(folder.name for folder in home.path.glob("sites/*"))
+        remedy = f"For a site here ({sites}), pass -n." if sites else "Check LEGATION_HOME, or join with an invitation."
+        raise ConfigError(f"{path} does not exist, so there is no identity to try. {remedy}")
+    return Identity.load(path)
 
 
 def _proxied(address: str) -> bool:
@@ -111,13 +111,14 @@ def _examine_sites(connection: Connection) -> Iterator[Finding]:
 
 
 def _shake_hands(identity: Identity, address: str, peer: Principal, check: str) -> None:
+    """Tries TLS with a peer, and raises Unavailable with the cause. `check` is what to check if nothing listens."""
     host, port = split_address(address)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=identity.ca)
     context.set_alpn_protocols(["h2"])
     connected = False
     try:
-        with socket.create_connection((host.strip("[]"), port), _SECONDS) as plain:
+        with socket.create_connection((host.strip("[]"), port), _CONNECT_SECONDS) as plain:
             connected = True
             context.wrap_socket(plain, server_hostname=peer.tls_name).close()
         return

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from legation_shared.audit import Audit
 
 
+_PROBLEMS_SHOWN = 20
+
+
 @click.command()
 @click.option("-n", "--name", help="A site in this home. Without it, the director's log, or the only site's.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
@@ -36,7 +39,9 @@ def _verify(log: "Audit", noted: str) -> None:
     if Keys(log.path.parent).is_unrecorded():
         verdict.problems.append("Its start is missing: it lacks the entry that was written with keys.json.")
     if verdict.problems:
-        raise click.ClickException("\n".join([f"{log.path} is not as it was written.", *verdict.problems[:20]]))
+        raise click.ClickException(
+            "\n".join([f"{log.path} is not as it was written.", *verdict.problems[:_PROBLEMS_SHOWN]])
+        )
     if not verdict.entries:
         say(f"{log.path} holds no entries.")
     elif not verdict.head:
@@ -52,7 +57,8 @@ def _print(log: "Audit", as_json: bool) -> None:
 
     gaps = 0
     for entry in log.entries():
-        gaps += entry["event"] in (DAMAGED, LOST)
+        if entry["event"] in (DAMAGED, LOST):
+            gaps += 1
         click.echo(json.dumps(entry) if as_json else printable(f"{entry['time']} {entry['event']} {details(entry)}"))
     if gaps:
         raise click.ClickException(f"{log.path} is damaged in {gaps} place(s), marked above. A backup may have them.")

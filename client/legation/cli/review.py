@@ -38,7 +38,7 @@ def _shortened(lines: list[str]) -> list[str]:
 
 
 def _show(review: "Review", proposal: "Proposal", digest: str, full: bool, same_as: str | None) -> None:
-    """`same_as` names an experiment above that has the same source and files."""
+    """Prints one request. `same_as` names an experiment above that has the same source and files."""
     from legation_envoy.policy.allowance import CAUTION
     from legation_envoy.policy.review import attachments
 
@@ -78,7 +78,8 @@ def review(name: str | None, digest: str, full: bool, decided: bool) -> None:
     from legation_envoy.policy.review import Review
     from legation_shared.experiments.job import digest_of
 
-    state, digest = Review(site_folder(name)), digest.strip().lower()
+    state = Review(site_folder(name))
+    digest = digest.strip().lower()
     if decided:
         _show_decided(state)
         return

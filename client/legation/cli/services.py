@@ -83,7 +83,8 @@ def start_director(
     _watch(**rest)
     invitations = {}
     for entry in invite:
-        role, name, path = [*entry.split(":", 2), "", ""][:3]
+        role, _, name_and_path = entry.partition(":")
+        name, _, path = name_and_path.partition(":")
         if not path:
             raise click.BadParameter(f"found {entry!r}; expected ROLE:NAME:FILE.", param_hint="--invite")
         invitations[Principal(role, name)] = Path(path)

@@ -47,7 +47,8 @@ def init(folder: Path, data: str | None, **answers: str | None) -> None:
     from legation_envoy.setup.starter import write_starter
 
     given = {option.replace("_", "-"): answer for option, answer in answers.items()}
-    config = shlex.quote(str(write_starter(folder, data, Questions(given, _prompt if sys.stdin.isatty() else None))))
+    questions = Questions(given, _prompt if sys.stdin.isatty() else None)
+    config = shlex.quote(str(write_starter(folder, data, questions)))
     click.echo(
         f"Wrote {config}. Read it, and correct what was guessed wrong. Next:\n"
         f"  legation envoy check -sc {config}\n  legation envoy start -n NAME -sc {config}"

@@ -17,6 +17,8 @@ from legation_shared.data.survey import format_structure
 from legation_shared.errors import AccessDenied, InvalidArgument, LegationError, NotFound, Unavailable
 from legation_shared.text import printable
 
+_FLASHED_CHARACTERS = 1000  # the message travels in a cookie
+_MOST_DIGITS = 18  # so that the number fits in 64 bits
 _FAILURES: list[tuple[type[Exception], int, str]] = [
     (Unavailable, 503, "The director is away"),
     (NotFound, 404, "Not found"),
@@ -71,7 +73,7 @@ def _failure(error: Exception) -> tuple[str, int]:
 
 def done(text: str, endpoint: str, **values: Any) -> Response:
     """Ends a change: says what was done, on a page that is safe to load again."""
-    flash(text[:1000])
+    flash(text[:_FLASHED_CHARACTERS])
     return redirect(url_for(endpoint, **values), 303)
 
 
@@ -89,7 +91,7 @@ def typed(name: str) -> str:
 def typed_number(name: str) -> int | None:
     if not (text := typed(name)):
         return None
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
+    if not (text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS):
         raise InvalidArgument(f"The field {name} holds {text!r:.50}; expected a whole number, in digits only.")
     return int(text)
 

@@ -25,7 +25,9 @@ _MAX_FORM_BYTES = 1 << 16
 class Guard:
     def __init__(self, app: Flask, hosts: list[str], has_tls: bool) -> None:
         """`hosts` are the names under which the console may be reached. They may hold a certificate's wildcards."""
-        self.token, self._form_secret, self._hosts = secrets.token_hex(24), secrets.token_hex(24), hosts
+        self.token = secrets.token_hex(24)
+        self._form_secret = secrets.token_hex(24)
+        self._hosts = hosts
         app.config.update(
             SECRET_KEY=secrets.token_bytes(32),
             # A browser sends a host's cookies to all of its ports, so each console needs a name of its own.
@@ -60,7 +62,7 @@ def _same(given: str, secret: str) -> bool:
 
 
 def _refuse(text: str) -> None:
-    """In plain text, since a page would tell a stranger about the site."""
+    """Ends the request with a 403. It is plain text, since a page would tell a stranger about the site."""
     abort(Response(text, 403, mimetype="text/plain"))
 
 

@@ -41,15 +41,17 @@ def _fed() -> Federation:
 
 @pages.get("/")
 def experiments() -> str:
-    everything, words, status = _fed().experiments()._found[::-1], typed("search").casefold(), typed("status")
+    everything = _fed().experiments()._found[::-1]
+    words, status = typed("search").casefold(), typed("status")
     found = [own for own in everything if words in f"{own.name} {own.user}".casefold() and status in ("", own.status)]
     return render_template("research/experiments.html", page=paged(found), has_any=bool(everything), latest=latest)
 
 
 @lru_cache(maxsize=256)
 def _has_weights(shown: Experiment) -> bool:
-    """False for calls. It is remembered, as the settings come with params of any size."""
-    return "train_on" in (settings := shown.settings) or "validate_on" in settings
+    """Whether it trains or validates weights, as calls do not. Cached, as the settings bring params of any size."""
+    settings = shown.settings
+    return "train_on" in settings or "validate_on" in settings
 
 
 @pages.get("/experiments/<key>")
@@ -95,7 +97,8 @@ def cancel(key: str) -> Response:
 
 @pages.post("/experiments/<key>/resume")
 def resume(key: str) -> Response:
-    shown, total = _fed().experiment(key), typed_number("rounds")
+    shown = _fed().experiment(key)
+    total = typed_number("rounds")
     shown.resume(None if total == shown.rounds else total)
     return done(f'Experiment "{shown.name}" goes on, to round {shown.rounds}.', ".experiment", key=shown.id)
 
@@ -110,7 +113,8 @@ def compare() -> str:
     for run in runs:
         for tag, by_site in series_of(run.metrics).items():
             lines[tag][run.name] = by_site[None]
-    page, settings = paged(list(lines), _CHARTS_ON_A_PAGE), [run.settings for run in runs]
+    page = paged(list(lines), _CHARTS_ON_A_PAGE)
+    settings = [run.settings for run in runs]
     names = dict.fromkeys(name for own in settings for name in own)
     return render_template(
         "research/compare.html",

@@ -19,10 +19,10 @@ _EVERYWHERE = ("0.0.0.0", "::")
 
 
 class Console:
-    """It serves from threads of its own, until the `with` block ends.
+    """Serves an application from threads of its own, until the `with` block ends.
 
     Attributes:
-        url: With the token.
+        url: The address to open, with the token.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ def _tls(certificate: Path, key: Path) -> BuiltinSSLAdapter:
 
 
 def _names_in(certificate: Path, host: str) -> list[str]:
-    """The names that a certificate is for, after the one to print."""
+    """The host name to print, followed by all the names that the certificate is for."""
     extensions = x509.load_pem_x509_certificate(certificate.read_bytes()).extensions
     lists = [own.value for own in extensions if isinstance(own.value, x509.SubjectAlternativeName)]
     names = [str(name.value).lower() for own in lists for name in own]

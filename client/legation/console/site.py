@@ -37,6 +37,7 @@ _MENU = {
 }
 _AUDIT_ROWS = 100
 _AUDIT_SECONDS = 0.2  # after which a page shows what it has found, and offers to search on
+_YEAR_MONTH_OR_DAY = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?", re.ASCII)
 _DIGEST = "<string(length=64):digest>"  # whole, so that a decision is about exactly what was on screen
 
 
@@ -49,7 +50,8 @@ def _folder() -> Path:
 
 
 def _frame() -> Frame:
-    notice, status = "", last_status(_folder())
+    status = last_status(_folder())
+    notice = ""
     if not is_running(_folder()):
         notice = (
             "The envoy is not running, so nothing runs or leaves. These pages show what it last knew. Your decisions "
@@ -74,11 +76,14 @@ def _signer() -> str:
 @pages.get("/")
 def waiting() -> str:
     found = list(review.Review(_folder()).requests())
-    requests = [own for own in found if not isinstance(own, Exception)]
     problems = [own for own in found if isinstance(own, Exception)]
-    requests.sort(key=lambda own: (own[0].user, own[0].experiment))
     status = last_status(_folder())
-    requests = [own for own in requests if "run" not in status.grants_of(own[0].user, own[1].job.collection)]
+    requests = [
+        (subject, proposal)
+        for subject, proposal in (own for own in found if not isinstance(own, Exception))
+        if "run" not in status.grants_of(subject.user, proposal.job.collection)
+    ]
+    requests.sort(key=lambda own: (own[0].user, own[0].experiment))
     return render_template("site/waiting.html", page=paged(requests), problems=problems, keys=_refused_keys())
 
 
@@ -177,7 +182,8 @@ def _refused_keys() -> list[list[str]]:
 
 @pages.get("/access")
 def access() -> str:
-    served, pins = last_status(_folder()).collections, Keys(_folder()).known().pins
+    served = last_status(_folder()).collections
+    pins = Keys(_folder()).known().pins
     return render_template("site/access.html", collections=served, pins=pins, refused=_refused_keys())
 
 
@@ -203,7 +209,8 @@ def budget() -> str:
 
 
 def _wanted() -> Wanted:
-    if not re.fullmatch(r"(\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?)?", time := typed("time"), re.ASCII):
+    time = typed("time")
+    if time and not _YEAR_MONTH_OR_DAY.fullmatch(time):
         raise InvalidArgument(f"The date is {time!r:.50}; expected a day, month or year, as in 2027-06-30 or 2027-06.")
     return Wanted(typed("event").lower(), typed("user"), typed("experiment"), time)
 
