@@ -14,7 +14,7 @@ from legation.experiments.declared import Declared, Work
 from legation.experiments.experiment import Experiment, Experiments
 from legation.remote.connection import Connection
 from legation.remote.endpoint import RemoteEndpoint, open_endpoint
-from legation.shards import Shards
+from legation.shards import SITES_ASKED_AT_ONCE, Shards
 from legation_protos.v1.experiments_pb2 import ExperimentRequest
 from legation_shared.errors import InvalidArgument, Timeout, Unavailable, whole_number
 from legation_shared.experiments.private import fields_of
@@ -59,7 +59,7 @@ class Federation:
         return _Collection(self, check_name("collection", name))
 
     def collections(self) -> list[str]:
-        """The names of those that any site has reported."""
+        """The names of the collections that any site has reported."""
         return sorted({site.report.name for site in self._connection.sites()})
 
     @property
@@ -68,7 +68,7 @@ class Federation:
         return Shards(self._connection.sites(), self._collection, self._connection)
 
     def _registered(self) -> Shards:
-        """The same from the director alone."""
+        """The shards as the director knows them, without asking any site."""
         return Shards(self._connection.sites(), self._collection)
 
     def wait_for_sites(self, count: int, timeout: float | None = 30) -> Shards:
@@ -102,7 +102,7 @@ class Federation:
                     raise
             raise Unavailable(f'Site "{site}" is offline. Wait for it, or leave it out with sites=[...].')
 
-        with ThreadPoolExecutor(16, "legation-describe") as pool:
+        with ThreadPoolExecutor(SITES_ASKED_AT_ONCE, "legation-describe") as pool:
             return Dataset._over(SitesSource(list(pool.map(open_at, shards.select(sites)))))
 
     def table(self, dataset_type: str = "train", sites: Iterable[str] | str | None = None) -> "Table":
@@ -182,8 +182,8 @@ class Federation:
         if not functions:
             raise InvalidArgument("There is neither a train nor a validate function. Pass one.")
         declared = Declared(purpose, datasets, files, shards.roster(sites, secure))
-        work = Work({operation: names[operation] for operation in functions}, functions, weights, params)
-        work = work._replace(compress=compress)
+        used = {operation: names[operation] for operation in functions}
+        work = Work(used, functions, weights, params, compress=compress)
         return self._submit(name, work, declared, settings)
 
     def train_private(
@@ -233,7 +233,9 @@ class Federation:
         private, weights, constants = private_job(model, loss, validate, fields, asked | {"lr": lr, "clip": clip})
         if best and best[0] != private.metric:
             raise InvalidArgument(f'best names {best[0]!r:.100}, but validation gives only "{private.metric}".')
-        datasets = {"train": train_on} | ({"validate": validate_on or "val"} if validate else {})
+        datasets = {"train": train_on}
+        if validate:
+            datasets["validate"] = validate_on or "val"
         settings: dict[str, Any] = {"sites": sites, "rounds": rounds, "strategy": describe_strategy(strategy)}
         settings |= {"best": best, "keep_rounds": keep_rounds}
         declared = Declared(purpose, roster=shards.roster(sites, secure))
@@ -322,7 +324,7 @@ class Federation:
 
 
 class _Collection(Federation):
-    """It borrows the connections of the federation that it came from, and keeps that alive."""
+    """One collection of a federation. It borrows that federation's connections, and keeps it alive."""
 
     def __init__(self, whole: Federation, name: str) -> None:
         self._whole, self._collection = whole, name

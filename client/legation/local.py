@@ -20,6 +20,9 @@ from legation_shared.scratch import Scratch
 
 SiteConfig = str | os.PathLike[str] | Mapping[str, Any]
 
+_POLL_SECONDS = 0.02
+_STOP_SECONDS = 3  # between asking the processes to stop and killing them
+
 
 class LocalFederation(Federation):
     """Starts a director and one envoy for each site in a throwaway home, and returns once all are online.
@@ -45,7 +48,8 @@ class LocalFederation(Federation):
             raise InvalidArgument(f'Found a {type(sites).__name__}; expected a dict such as {{"a": "a.yaml"}}.')
         if sandbox:
             _require_sandbox()
-        self.home = (home := Scratch()).path
+        home = Scratch()
+        self.home = home.path
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._stop = finalizer(self, _stop, self._processes, home)
         try:
@@ -66,6 +70,7 @@ class LocalFederation(Federation):
             raise
 
     def _config(self, name: str, number: int, config: SiteConfig) -> tuple[Path, Path]:
+        """Returns the config's file, writing it for a dict, and the folder where its relative paths start."""
         if not isinstance(config, Mapping):
             return Path(config).absolute(), Path(config).absolute().parent
         path = self.home / f"{name}-{number}.yaml"
@@ -98,20 +103,25 @@ class LocalFederation(Federation):
         """Returns once `count` collections are online, over all sites."""
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
-            for number, (label, process) in enumerate(self._processes.items()):
-                if (code := process.poll()) is not None:
-                    _, found, said = f"\n{self._log(number).read_text(errors='replace')}".rpartition("\nError: ")
-                    raise ConfigError(f"Could not start {label}: {said.strip() if found else exit_cause(code)}")
+            self._check_processes()
             if not hasattr(self, "_connection"):
                 if not (self.home / "user.json").exists():
-                    time.sleep(0.02)
+                    time.sleep(_POLL_SECONDS)
                     continue
                 super().__init__(self.home, reconnect_timeout=reconnect_timeout)
             with suppress(Unavailable):
                 if sum(site.online for site in self._connection.sites(patience=0)) >= count:
                     return
-            time.sleep(0.02)
+            time.sleep(_POLL_SECONDS)
         raise Timeout(f"The sites were not all online after {timeout:g} seconds. Pass a longer timeout=.")
+
+    def _check_processes(self) -> None:
+        """Raises if one has ended, with the last error in its log."""
+        for number, (label, process) in enumerate(self._processes.items()):
+            if (code := process.poll()) is not None:
+                log = self._log(number).read_text(errors="replace")
+                _, found, said = f"\n{log}".rpartition("\nError: ")
+                raise ConfigError(f"Could not start {label}: {said.strip() if found else exit_cause(code)}")
 
     def close(self) -> None:
         super().close()
@@ -128,7 +138,7 @@ def _require_sandbox() -> None:
 def _stop(processes: dict[str, "subprocess.Popen[bytes]"], home: Scratch) -> None:
     for process in processes.values():
         process.terminate()
-    deadline = time.monotonic() + 3
+    deadline = time.monotonic() + _STOP_SECONDS
     for process in processes.values():
         with suppress(subprocess.TimeoutExpired):
             process.wait(max(0, deadline - time.monotonic()))

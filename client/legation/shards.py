@@ -15,6 +15,7 @@ from legation_shared.text import Grid, Tabular
 from legation_shared.wire.surveys import survey_from_message
 
 _ASKING_SECONDS = 5
+SITES_ASKED_AT_ONCE = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,7 +83,7 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
         withheld = [
             (site, name) for site, found in self._surveys.items() for name in found if found[name].names_withheld
         ]
-        with ThreadPoolExecutor(16, "legation-describe") as pool:
+        with ThreadPoolExecutor(SITES_ASKED_AT_ONCE, "legation-describe") as pool:
             list(pool.map(lambda pair: self._ask(*pair), withheld))
         self._shards = {site.name: _info(site, self._surveys[site.name]) for site in sites}
 
@@ -120,7 +121,7 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
         return _grid(self._shards.values())
 
     def structure(self, sites: list[str], dataset: str) -> Structure:
-        """That of a dataset's samples, at the first of these sites that has reported it."""
+        """The structure of a dataset's samples, at the first of these sites that has reported it."""
         for site in sites:
             if (survey := self._surveys[site].get(dataset)) and survey.structure:
                 return survey.structure
@@ -135,7 +136,9 @@ class Shards(Tabular, Mapping[str, ShardInfo]):
 
     def select(self, sites: Iterable[str] | str | None) -> list[str]:
         """The sites named, or all, in name order."""
-        names = list(self if sites is None else [sites] if isinstance(sites, str) else sites)
+        if isinstance(sites, str):
+            sites = [sites]
+        names = list(self if sites is None else sites)
         if not names:
             raise NotFound(
                 f"There are no sites to use. Start an envoy, and wait for it with wait_for_sites().{self.hint()}"

@@ -11,7 +11,7 @@ import numpy as np
 from legation.data.subsets import HeldRows
 from legation.local import LocalFederation
 from legation_shared.data.samples import Sample, leaves, stack
-from legation_shared.encoding import decode, encode
+from legation_shared.encoding import Buffer, decode, encode
 from legation_shared.errors import InvalidArgument, choices, whole_number
 from legation_shared.order.indices import Indices
 from legation_shared.scratch import Scratch
@@ -45,14 +45,15 @@ def simulate(
     if not (0 < alpha < math.inf and 0 <= sigma < 100):
         raise InvalidArgument(f"alpha is {alpha} and sigma {sigma}; expected alpha above 0, and sigma from 0 to 100.")
     datasets = {name: Dataset(d) for name, d in (data if isinstance(data, Mapping) else {"train": data}).items()}
-    random, proportions = np.random.RandomState(seed), dict[Any, Any]()
+    random = np.random.RandomState(seed)
+    proportions: dict[Any, Any] = {}
 
     def proportions_of(group: Any) -> Any:
         if group not in proportions:
-            spread = sigma if split == "lognormal" else 0
-            proportions[group] = (
-                random.dirichlet([alpha] * sites) if split == "dirichlet" else random.lognormal(0, spread, sites)
-            )
+            if split == "dirichlet":
+                proportions[group] = random.dirichlet([alpha] * sites)
+            else:
+                proportions[group] = random.lognormal(0, sigma if split == "lognormal" else 0, sites)
         return proportions[group]
 
     # Once the envoys are online they have the files mapped, so the space is freed when they stop.
@@ -63,16 +64,22 @@ def simulate(
                 raise InvalidArgument(f'"{name}" has {len(dataset)} samples, too few for {sites} sites.')
             groups = _by_label(dataset, label) if split == "dirichlet" else {None: list(range(len(dataset)))}
             for site, indices in enumerate(_divide(groups, proportions_of, sites, random)):
-                rows = dataset._lookups.read(indices, seed)
-                rows = stack(dataset._samples(rows, indices)) if dataset._functions else rows
-                varying = {path for path, column in leaves(rows) if isinstance(column, list)}
-                free = dataset._source.free_fields & varying if dataset._functions else dataset._source.free_fields
                 with open(folder / f"{site}-{number}", "wb") as file:
-                    file.writelines(encode((rows, len(indices), sorted(free))))
+                    file.writelines(_encoded_share(dataset, indices, seed))
         params = [{"prefix": folder / str(site), "names": list(datasets)} for site in range(sites)]
         width = len(str(sites - 1))
         configs = {f"site{at:0{width}}": {"template": SimulatedSite, "params": p} for at, p in enumerate(params)}
         return LocalFederation(configs, sandbox=sandbox)
+
+
+def _encoded_share(dataset: Dataset, indices: Indices, seed: int) -> list[Buffer]:
+    """The arguments of the `HeldRows` that serve these samples."""
+    rows = dataset._lookups.read(indices, seed)
+    free = dataset._source.free_fields
+    if dataset._functions:
+        rows = stack(dataset._samples(rows, indices))
+        free = free & {path for path, column in leaves(rows) if isinstance(column, list)}
+    return encode((rows, len(indices), sorted(free)))
 
 
 def _by_label(dataset: Dataset, label: Callable[[Sample], Any]) -> dict[Any, list[int]]:

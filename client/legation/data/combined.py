@@ -16,7 +16,10 @@ _QUICK_SECONDS = 0.002
 
 
 class _Combined(Stream):
-    """It moves its inputs on, so their `padding` and `epoch` can be read. An input given twice is copied."""
+    """A stream made of others.
+
+    It moves its inputs on, so their `padding` and `epoch` can be read. An input given twice is copied.
+    """
 
     kind: str
 
@@ -135,7 +138,8 @@ class GreedyJoin(_Combined):
             at for at, stream in enumerate(self._inputs) if not any(s._source.site_count for s in stream._sources())
         }
         self._quick: set[int] = set()  # local inputs that last answered faster than a thread is worth
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
 
     def _peek(self) -> Any:
         self._closed = False
@@ -172,7 +176,8 @@ class GreedyJoin(_Combined):
         return END
 
     def _timed_peek(self, at: int) -> Any:
-        start, item = time.perf_counter(), self._inputs[at]._peek()
+        start = time.perf_counter()
+        item = self._inputs[at]._peek()
         if at in self._local and time.perf_counter() - start < _QUICK_SECONDS:
             self._quick.add(at)
         else:
@@ -188,7 +193,10 @@ class GreedyJoin(_Combined):
         with self._lock:
             if self._closed:
                 self._inputs[at].close()
-            answer.set_exception(error) if error else answer.set_result(item)
+            if error:
+                answer.set_exception(error)
+            else:
+                answer.set_result(item)
         self._answers.put(at)
 
     def _advance(self) -> None:
@@ -199,6 +207,7 @@ class GreedyJoin(_Combined):
         return False
 
     def _settle(self) -> None:
+        """Waits for the threads that still peek, and drops their answers."""
         while self._waits:
             self._waits.popitem()[1].exception()
         self._ended.clear()

@@ -15,6 +15,7 @@ from legation_shared.streams.source import LocalSource
 from legation_shared.wire.framing import to_messages
 
 _CHUNK_BYTES = 256 << 20  # MPI counts bytes in 32 bits
+_MPI_TAG = 0x1E6A  # keeps these messages apart from the job's own
 
 
 def scatter_indices(
@@ -22,7 +23,8 @@ def scatter_indices(
 ) -> Indices:
     """The indices that `scatter_dataset` gives to one of `size` ranks."""
     n, size = whole_number("n", n, 0), whole_number("size", size, 1)
-    rank, order = whole_number("rank", rank, 0, size - 1), _order(n, shuffle, seed)
+    rank = whole_number("rank", rank, 0, size - 1)
+    order = _order(n, shuffle, seed)
     if shuffle and seed is None and size > 1:
         raise InvalidArgument(
             "Shuffled shares cover the data only if they share a seed. Give every rank the same seed=."
@@ -39,9 +41,12 @@ def _order(n: int, shuffle: bool, seed: int | None) -> Indices | None:
 
 def _share(order: Indices | None, n: int, size: int, rank: int, equal: bool) -> Indices:
     if equal:
-        start, length = n * rank // size, -(-n // size)
+        start = n * rank // size
+        length = -(-n // size)
     else:
-        start, length = n // size * rank + min(rank, n % size), n // size + (rank < n % size)
+        each, extra = divmod(n, size)
+        start = each * rank + min(rank, extra)
+        length = each + 1 if rank < extra else each
     return np.arange(start, start + length) if order is None else order[start : start + length].copy()
 
 
@@ -69,8 +74,10 @@ def scatter_dataset(
             raise error_named(problem[0], f"scatter_dataset failed on the root, rank {root}: {problem[1]}")
         share: Dataset = pickle.loads(data)  # from a rank of this very job
         return share
-    waiting, problem = [rank for rank in range(ranks.size) if rank != root], None
-    others = list(waiting)
+    # Each other rank is sent its share in chunks, then None, and last the problem if there was one.
+    others = [rank for rank in range(ranks.size) if rank != root]
+    waiting = list(others)
+    problem = None
     try:
         whole = Dataset(dataset)
         order = _order(len(whole), shuffle, seed)
@@ -118,13 +125,12 @@ class _Ranks(NamedTuple):
 
 
 def _ranks(comm: Any) -> _Ranks:
-    tag = 0x1E6A  # apart from the job's own messages
     if hasattr(comm, "Get_rank"):
         return _Ranks(
             comm.Get_rank(),
             comm.Get_size(),
-            lambda item, rank: comm.send(item, dest=rank, tag=tag),
-            lambda rank: comm.recv(source=rank, tag=tag),
+            lambda item, rank: comm.send(item, dest=rank, tag=_MPI_TAG),
+            lambda rank: comm.recv(source=rank, tag=_MPI_TAG),
         )
     if not type(comm).__module__.startswith("torch"):
         raise InvalidArgument(
@@ -134,7 +140,8 @@ def _ranks(comm: Any) -> _Ranks:
     import torch.distributed as dist
 
     def receive(rank: int) -> Any:
-        dist.recv_object_list(box := [None], dist.get_global_rank(comm, rank), comm)
+        box = [None]
+        dist.recv_object_list(box, dist.get_global_rank(comm, rank), comm)
         return box[0]
 
     def send(item: Any, rank: int) -> None:
