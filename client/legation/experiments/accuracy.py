@@ -24,7 +24,10 @@ _RESHAPING = (
 
 
 def accuracy_of(model: nn.Module, sample: Tensor, target: Tensor, loss: Graph) -> Callable[[Tensor, Tensor], Tensor]:
-    """For a score for each class, or else one logit or chance for each label of 0 or 1."""
+    """Makes the function that measures the model's accuracy.
+
+    The model gives a score for each class, or else one logit or chance for each label of 0 or 1.
+    """
     with torch.random.fork_rng([]), torch.enable_grad():
         output = model(sample)
     remedy = "Pass validate=score, with a score(output, target) from 0 to 1."
@@ -33,10 +36,11 @@ def accuracy_of(model: nn.Module, sample: Tensor, target: Tensor, loss: Graph) -
             f"validate=True needs a model that returns a tensor, not {type(output).__name__}. {remedy}"
         )
     is_binary = output.numel() == target.numel()
-    has_labels = not target.is_floating_point()
     if is_binary:
         has_labels = any(node.operator.startswith("binary_cross_entropy") for node in loss)
-    if not has_labels or not (is_binary or output.shape[:1] + output.shape[2:] == target.shape):
+    else:
+        has_labels = not target.is_floating_point() and output.shape[:1] + output.shape[2:] == target.shape
+    if not has_labels:
         raise InvalidArgument(
             f"validate=True measures accuracy, which needs labels with the output's classes second, or a binary cross-"
             f"entropy. The output has shape {tuple(output.shape)}, and the target is {target.dtype} of shape "

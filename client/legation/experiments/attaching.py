@@ -29,7 +29,7 @@ def absolute_paths(files: Any) -> dict[str, str]:
 
 
 def attachments_of(paths: dict[str, str]) -> list[Attachment]:
-    """In an order that does not depend on the disk. The limits are checked before anything is read."""
+    """Lists and hashes the files, in an order that does not depend on the disk. The limits are checked first."""
     found = []
     try:
         for name, root in paths.items():
@@ -52,10 +52,11 @@ def _place_of(file: Attachment, paths: dict[str, str]) -> Path:
 
 
 def _files_in(name: str, root: str) -> list[str]:
-    """Their paths within `root`. Links are followed, as a model in a download cache consists of them."""
+    """The files under `root`, by relative path. Links are followed, as a model in a download cache consists of them."""
     if not os.path.isdir(root):
         raise NotFound(f'files["{name}"] is {root}, which is no file or folder. Check the path.')
-    files, folders = [], [(Path(root), {Path(root).resolve()})]
+    files = []
+    folders = [(Path(root), {Path(root).resolve()})]  # each with the folders around it, to notice a circle
     for folder, around in folders:
         for path in folder.iterdir():
             if path.name in _LEFT_OUT:
@@ -74,11 +75,12 @@ def _files_in(name: str, root: str) -> list[str]:
 
 
 def upload(connection: Connection, attachments: list[Attachment], paths: dict[str, str]) -> None:
-    """After a cut it goes on from the last byte that arrived, and waits afresh for the director."""
+    """Sends the director the files that it lacks. After a cut it waits afresh, and goes on from the last byte."""
     places = {file.sha256: _place_of(file, paths) for file in attachments}
     sizes = {file.sha256: file.size for file in attachments}
     wanted = pb.FileParts(parts=[pb.FilePart(sha256=sha256, size=size) for sha256, size in sizes.items()])
-    director, lacked = connection.director, None
+    director = connection.director
+    lacked = None
     unreadable: list[OSError] = []
 
     def content(parts: list[pb.FilePart]) -> Iterator[Buffer]:

@@ -56,7 +56,7 @@ class Calls:
         return self.experiment.resume().round
 
     def _make(self, number: int, packed: list[Buffer]) -> None:
-        """Returns once the call's results are stored, through any restart of an envoy or the director."""
+        """Makes a call, and waits until its results are stored, through any restart of an envoy or the director."""
         experiment = self.experiment
         digest = hashlib.sha256()
         for buffer in packed:

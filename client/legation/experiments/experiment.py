@@ -37,17 +37,12 @@ class Experiment(Tabular):
     """Made by `Federation.submit`, `Federation.experiment` and `Federation.experiments`."""
 
     def __init__(self, connection: Connection, found: pb.Experiment) -> None:
-        self._connection, self.id, self.name, self.user, self.seed = (
-            connection,
-            found.id,
-            found.name,
-            found.user,
-            found.seed,
-        )
+        self._connection = connection
+        self.id, self.name, self.user, self.seed = found.id, found.name, found.user, found.seed
         self._learn(found)
 
     def _learn(self, found: pb.Experiment) -> pb.Experiment:
-        """Takes what a resume may have changed."""
+        """Updates the rounds and the sites, which a resume may have changed. Returns `found`."""
         self.rounds, self.sites = found.rounds, list(found.sites)
         return found
 
@@ -199,7 +194,7 @@ class Experiment(Tabular):
         self._call("Share", pb.ShareRequest(experiment=self.id, user=_user_name(user), shared=False))
 
     def cancel(self) -> None:
-        """The rounds done are kept. An experiment that has ended stays as it is."""
+        """Stops the experiment, and keeps the rounds done. One that has ended stays as it is."""
         self._ask("Cancel")
 
     def delete(self) -> None:
@@ -239,7 +234,7 @@ class Experiment(Tabular):
 
 
 class Experiments(Tabular, Sequence[Experiment]):
-    """Oldest first. It shows them as they were when it was made."""
+    """A list of experiments, oldest first. It shows them as they were when it was made."""
 
     def __init__(self, connection: Connection) -> None:
         def read(channel: Any) -> list[pb.Experiment]:
@@ -263,7 +258,7 @@ class Experiments(Tabular, Sequence[Experiment]):
 
 
 def _private_settings(common: dict[str, Any], plan: Plan, private: Private) -> dict[str, Any]:
-    """Those that `fed.train_private` takes."""
+    """The settings that `fed.train_private` takes."""
     kept = "sites", "rounds", "best", "keep_rounds", "train_on", "validate_on", "purpose", "secure"
     own = {name: getattr(private, name) for name in ("epsilon", "delta", "batch_size", "steps", "lr", "clip")}
     return {name: common[name] for name in kept if name in common} | own | {"strategy": build_strategy(*plan.strategy)}
@@ -276,6 +271,7 @@ def _user_name(user: object) -> str:
 
 
 def latest(found: pb.Experiment) -> str:
+    """One line on how an experiment stands: its error, or else its news."""
     remark = f" ({found.remarks[0]})" if found.remarks else ""
     return found.error.partition("\n")[0] or news(found) + remark
 

@@ -32,9 +32,8 @@ def private_job(
     trained = list(dict.fromkeys(first_names[name] for name, value in model.named_parameters() if value.requires_grad))
     if not trained:
         raise InvalidArgument("The model has no parameter that requires a gradient, so there is nothing to train.")
-    if odd := [
-        name for name, tensor in weights.items() if tensor.is_floating_point() and tensor.dtype != torch.float32
-    ]:
+    odd = [name for name, tensor in weights.items() if tensor.is_floating_point() and tensor.dtype != torch.float32]
+    if odd:
         raise InvalidArgument(
             f'"{odd[0]}" is {weights[odd[0]].dtype}; private training needs float32. Call model.float().'
         )

@@ -14,7 +14,7 @@ Series = dict[str, dict[str | None, list[tuple[int, float]]]]
 
 
 def series_of(rows: list[dict[str, Any]]) -> Series:
-    """By "phase/metric", then by site."""
+    """The points of each metric, by "phase/metric" and then by site."""
     series: Series = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for name in [name for name in row if name not in (*ROW_KEYS, "num_examples")]:

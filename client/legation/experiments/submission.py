@@ -35,11 +35,12 @@ _QUICK_BYTES = 1 << 16  # less than this holds up no ping on any link
 def submit(
     connection: Connection, collection: str, name: str | None, work: Work, declared: Declared, settings: dict[str, Any]
 ) -> str:
-    """Returns the experiment's id. `settings` are the fields of a `Plan`."""
+    """Checks an experiment, hands it to the director and returns its id. `settings` are the fields of a `Plan`."""
     if settings.get("seed") is None:
         settings = settings | {"seed": secrets.randbits(53)}
     paths = attaching.absolute_paths({} if declared.files is None else declared.files)
-    plan, key = parse(Plan, settings | {"paths": paths}), secrets.token_hex(16)
+    plan = parse(Plan, settings | {"paths": paths})
+    key = secrets.token_hex(16)
     for operation, function in work.functions.items():
         if not callable(function):
             raise InvalidArgument(f"The {operation} function is {function!r:.100}; expected a function.")
@@ -48,8 +49,13 @@ def submit(
     weights = work.weights.state_dict() if hasattr(work.weights, "state_dict") else work.weights
     form = Form.of(weights)
     params = {} if work.params is None else work.params
-    packed = pack(params) if work.private else pack_params(params, {} if "call" in work.functions else work.functions)
-    sources, names = ({}, dict.fromkeys(work.datasets, "")) if work.private else bundle(work.functions)
+    sources: dict[str, str] = {}
+    if work.private:
+        packed = pack(params)
+        names = dict.fromkeys(work.datasets, "")
+    else:
+        packed = pack_params(params, {} if "call" in work.functions else work.functions)  # each call brings its own
+        sources, names = bundle(work.functions)
     fields = {
         "user": connection.identity.name,
         "name": f"{next(iter(work.datasets))}-{key[:8]}" if name is None else name,
@@ -115,10 +121,11 @@ def _check_determinism(plan: Plan, work: Work) -> None:
 
 
 def pack_params(params: Any, functions: Functions) -> list[Buffer]:
-    """Refuses params that no function takes, and functions that lack one."""
+    """Packs params in name order. Refuses those that no function takes, and functions that lack one."""
     if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
         raise InvalidArgument(f'params is a {type(params).__name__}; expected a dict such as {{"lr": 0.1}}.')
-    params, known = dict(sorted(params.items())), []
+    params = dict(sorted(params.items()))
+    known = []
     unused = set(params)
     for operation, function in functions.items():
         given = ["site", "weights"] if operation in ("train", "validate") else ["site"]

@@ -134,7 +134,8 @@ class Tracer:
         if spec.target.startswith("model.") and (name := spec.target.removeprefix("model.")) in self._first_names:
             return Node("weight", [self._first_names[name]], {})
         tensor = (program.state_dict | program.constants)[spec.target].detach()
-        self.constants[name := str(len(self.constants))] = tensor.to(_narrowed(tensor.dtype))
+        name = str(len(self.constants))
+        self.constants[name] = tensor.to(_narrowed(tensor.dtype))
         return Node("constant", [name], {})
 
     def _add(self, node: Any) -> None:
@@ -151,7 +152,8 @@ class Tracer:
         if name == "type_as":
             name, arguments = "cast", [arguments[0], self._plain(node.meta["val"].dtype)]
         if name in _NEW:
-            name, arguments, keywords = name[4:], arguments[1:], {"dtype": self._plain(node.meta["val"].dtype)}
+            name, arguments = name.removeprefix("new_"), arguments[1:]
+            keywords = {"dtype": self._plain(node.meta["val"].dtype)}
         if name in ("cross_entropy_loss", "nll_loss_nd"):
             _check_class_weights(*node.args[1:4])
         if name.endswith("d.padding"):
@@ -188,27 +190,22 @@ def _check_class_weights(target: Any, weights: Any = None, reduction: int = _MEA
 
 
 def _narrowed(dtype: torch.dtype) -> torch.dtype:
-    """One of DTYPES."""
+    """The one of DTYPES that stands in for a dtype."""
     if dtype.is_complex or dtype in (torch.uint8, torch.int8, torch.int16):
         raise InvalidArgument(f"Private training has no {dtype}. Use {', '.join(DTYPES)}.")
-    return torch.float32 if dtype.is_floating_point else dtype if dtype == torch.bool else torch.int64
+    if dtype.is_floating_point:
+        return torch.float32
+    return dtype if dtype == torch.bool else torch.int64
 
 
 def _with_plain_padding(name: str, arguments: list[Any], kernel: Sequence[int]) -> tuple[str, list[Any]]:
     """Writes "same" and "valid" as numbers where it can, which gives the convolution the quicker gradient."""
     defaults: list[Any] = [None, None, None, [1], "valid", [1], 1]
     sample, weight, bias, stride, padding, dilation, groups = arguments + defaults[len(arguments) :]
-    totals = [
-        step * (size - 1) * (padding == "same") for size, step in zip(kernel, dilation * len(kernel), strict=False)
-    ]
+    totals = [0] * len(kernel)
+    if padding == "same":
+        totals = [step * (size - 1) for size, step in zip(kernel, dilation * len(kernel), strict=False)]
     if any(total % 2 for total in totals):
         return name, arguments
-    return name.removesuffix(".padding"), [
-        sample,
-        weight,
-        bias,
-        stride,
-        [total // 2 for total in totals],
-        dilation,
-        groups,
-    ]
+    each_side = [total // 2 for total in totals]
+    return name.removesuffix(".padding"), [sample, weight, bias, stride, each_side, dilation, groups]

@@ -60,7 +60,7 @@ def news(found: pb.Experiment) -> str:
 
 
 def _site_progress(found: pb.Experiment) -> str:
-    """Of many sites, those that are done are only counted."""
+    """How far each site has got. Of many sites, those that are done are only counted."""
     sites = {site: text for site, text in sorted(found.progress.items()) if site not in found.waiting_for}
     if len(sites) <= _SITES_SHOWN:
         return printable("; ".join(f"{site}: {text}" for site, text in sites.items()))
