@@ -15,6 +15,7 @@ from legation.shipping.definitions import (
     Namespace,
     define_class,
     define_function,
+    is_dunder,
     parsed,
     recover_variables,
     texts_of,
@@ -28,6 +29,8 @@ from legation_shared.experiments.imports import sure_imports
 from legation_shared.experiments.job import MAIN_MODULE
 
 _ABSENT: Any = object()
+# Constants come first, then functions, which may be called while a class is built, then classes.
+_CONSTANT, _FUNCTION, _CLASS = range(3)
 
 
 @dataclass
@@ -35,14 +38,14 @@ class _Statement:
     text: str
     after: list[str] = field(default_factory=list)
     """The names that must be bound before it runs."""
-    rank: int = 0
-    """Constants come first, then functions, which may be called while a class is built, then classes."""
+    rank: int = _CONSTANT
     uses: list[str] = field(default_factory=list)
 
 
 def bundle(functions: dict[str, Callable[..., Any]]) -> tuple[dict[str, str], dict[str, str]]:
     """The source files by path, and the name of each function in the main one."""
-    module, names = _Module(), {}
+    module = _Module()
+    names = {}
     for operation, function in functions.items():
         name = getattr(unwrapped(function), "__name__", "")
         inner = function.func if isinstance(function, partial) else function
@@ -112,7 +115,8 @@ class _Module:
         statement = self._statements[name] = _Statement("")
 
         def need(module: str) -> str:
-            self.bind(alias := "_" + module.replace(".", "_"), sys.modules[module], {}, user)
+            alias = "_" + module.replace(".", "_")
+            self.bind(alias, sys.modules[module], {}, user)
             return alias
 
         def other(item: Any) -> str:
@@ -140,15 +144,16 @@ class _Module:
             if inner is not value and found.namespace.get(own_name, value) is not value:  # wrapped once more
                 raise _cannot_travel(name, value, user)
             self.bind(own_name, value, namespace, user)
-            self._statements[name] = _Statement(f"{name} = {own_name}", [own_name], 1)
+            self._statements[name] = _Statement(f"{name} = {own_name}", [own_name], _FUNCTION)
             return
         recover_variables(inner, found)
-        names, text = found.names(), f"{name} = {found.text}" if isinstance(found.node, ast.Lambda) else found.text
-        rank = 2 if isinstance(inner, type) else 1
+        names = found.names()
+        text = f"{name} = {found.text}" if isinstance(found.node, ast.Lambda) else found.text
+        rank = _CLASS if isinstance(inner, type) else _FUNCTION
         self._statements[name] = _Statement(text, [used for used in names if names[used]], rank, list(names))
         self._lazy_annotations |= found.lazy_annotations
         for used in names:
-            if used in found.namespace and not (used.startswith("__") and used.endswith("__")):
+            if used in found.namespace and not is_dunder(used):
                 self.bind(used, found.namespace[used], found.namespace, name)
             elif hasattr(builtins, used) and not used.startswith("__"):
                 self._claim(used, getattr(builtins, used), name)
@@ -162,7 +167,6 @@ class _Module:
     def text(self) -> str:
         ordered: dict[str, str] = {}
         called: set[str] = set()
-
         found = self._statements
 
         def place(name: str, path: tuple[str, ...] = ()) -> None:
@@ -179,8 +183,9 @@ class _Module:
         for name in sorted(latest_first, key=lambda name: (bool(found[name].after), found[name].rank)):
             place(name)
         imports = ["from __future__ import annotations"] if self._lazy_annotations else []
-        imports += sorted(self._imports, key=lambda line: (line[0] != "i", line))
-        constants = [ordered.pop(name) for name in list(ordered) if not found[name].rank and not found[name].after]
+        imports += sorted(self._imports, key=lambda line: (not line.startswith("import "), line))
+        independent = [name for name in ordered if found[name].rank == _CONSTANT and not found[name].after]
+        constants = [ordered.pop(name) for name in independent]
         head = "\n\n".join(filter(None, map("\n".join, (imports, constants))))
         return "\n\n\n".join(filter(None, [head, *ordered.values()])) + "\n"
 
@@ -214,7 +219,7 @@ def _written_imports(name: str, namespace: Namespace) -> Iterator[tuple[str, str
 
 
 def _submodules(found: Definition) -> Iterator[str]:
-    """Those that the user imported as `import a.b`, and that this code reaches as `a.b`."""
+    """The modules that the user imported as `import a.b`, and that this code reaches as `a.b`."""
     written = {
         alias.name
         for text in texts_of(found.namespace)

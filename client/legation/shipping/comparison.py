@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from legation.shipping.code import mentioned_words, outer_names, same_body
-from legation.shipping.definitions import assignments, closure, defaults, define_class, define_function
+from legation.shipping.definitions import assignments, closure, defaults, define_class, define_function, is_dunder
 from legation.shipping.modules import is_own
 from legation.shipping.uses import ANY_NAME, Uses
 from legation_shared.data.samples import to_array
@@ -87,8 +87,8 @@ class Comparison:
 
     def _compare(self) -> None:
         main, roots = vars(self._rebuilt[MAIN_MODULE]), self._live[MAIN_MODULE]
-        pairs = deque((roots[name], main[name], _place_of(name, roots[name])) for name in roots if name in main)
-        pairs = deque(pair for pair in pairs if not self._is_own_module(pair[0]))
+        names = [name for name in roots if name in main and not self._is_own_module(roots[name])]
+        pairs = deque((roots[name], main[name], _place_of(name, roots[name])) for name in names)
         while pairs:
             pair = live, rebuilt, place = pairs.popleft()
             if live is rebuilt:
@@ -103,21 +103,17 @@ class Comparison:
                 pairs += self._names_in_modules()
 
     def _is_own_module(self, value: Any) -> bool:
-        """Its names are compared as the functions look them up."""
+        """Whether it is one of the user's modules, whose names are compared as the functions look them up."""
         return isinstance(value, ModuleType) and value.__name__ in self._live
 
     def _names_in_modules(self) -> Iterator[Pair]:
         for module, wanted in sorted(self._uses.looked_up):
             live, rebuilt = self._live[module], vars(self._rebuilt[module])
             for name in sorted(live.keys() | rebuilt.keys()) if wanted == ANY_NAME else [wanted]:
-                is_new = (module, name) not in self._compared_names
+                if (module, name) in self._compared_names:
+                    continue
                 self._compared_names.add((module, name))
-                if (
-                    is_new
-                    and name.isidentifier()
-                    and not _is_dunder(name)
-                    and not isinstance(live.get(name), ModuleType)
-                ):
+                if name.isidentifier() and not is_dunder(name) and not isinstance(live.get(name), ModuleType):
                     place = Place(f'"{module}.{name}"', name, module, name)
                     yield live.get(name, _ABSENT), rebuilt.get(name, _ABSENT), place
 
@@ -168,7 +164,7 @@ class Comparison:
         for name in outer_names(live):
             if name in live_cells:
                 value, at = live_cells[name], place.about(f'The variable "{name}" behind {place.owner}')
-            elif name in live.__globals__ and not _is_dunder(name):
+            elif name in live.__globals__ and not is_dunder(name):
                 value, at = live.__globals__[name], Place(f'"{name}"', name, module if module in self._live else "")
             else:
                 continue
@@ -181,11 +177,8 @@ class Comparison:
         if isinstance(live, enum.EnumType) and isinstance(rebuilt, enum.EnumType):
             yield dict(live.__members__), dict(rebuilt.__members__), place
         for key in _FIELD_KEYS:
-            yield (
-                _field_defaults(live, key),
-                _field_defaults(rebuilt, key),
-                place.about(f"A default of {live.__name__}"),
-            )
+            default = place.about(f"A default of {live.__name__}")
+            yield _field_defaults(live, key), _field_defaults(rebuilt, key), default
         written = {}
         with suppress(SourceError):
             written = assignments(define_class(rebuilt, vars(sys.modules[rebuilt.__module__])).node)
@@ -198,13 +191,13 @@ class Comparison:
     def _attribute_parts(
         self, live: dict[str, Any], rebuilt: dict[str, Any], place: Place, holder: str
     ) -> Iterator[Pair]:
-        """Leaves out what Python and libraries keep for themselves: what the source never names, but for settings."""
+        """The attributes that are code, settings or named in the source. Python and libraries own the rest."""
         for name in sorted(live.keys() | rebuilt.keys()):
             then, now = live.get(name, _ABSENT), rebuilt.get(name, _ABSENT)
             is_code = any(
                 isinstance(value, FunctionType | classmethod | staticmethod | property) for value in (then, now)
             )
-            is_named = name in self._source_words and not _is_dunder(name)
+            is_named = name in self._source_words and not is_dunder(name)
             is_setting = not name.startswith("_") and isinstance(then, (*_ATOMS, tuple, list, dict, set, type))
             if name == "__wrapped__":
                 yield then, now, place
@@ -259,10 +252,6 @@ def _require(holds: object) -> None:
         raise _Different
 
 
-def _is_dunder(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
-
-
 def _default_parts(live: FunctionType, rebuilt: FunctionType, place: Place) -> Iterator[Pair]:
     """Each default under the text that it is written as."""
     if rebuilt.__defaults__ or rebuilt.__kwdefaults__:
@@ -283,9 +272,9 @@ def _settings(live: Any, rebuilt: Any) -> tuple[Any, Any]:
 
 def _field_defaults(kind: type, key: str) -> list[Any]:
     fields = vars(kind).get(key)
-    return (
-        [(name, field.default, field.default_factory) for name, field in fields.items()] if type(fields) is dict else []
-    )
+    if type(fields) is not dict:
+        return []
+    return [(name, field.default, field.default_factory) for name, field in fields.items()]
 
 
 def _generator_state(generator: Any) -> Any:
@@ -299,11 +288,7 @@ def _value_parts(live: Any, rebuilt: Any, place: Place) -> Iterator[Pair]:
         _require(len(live) == len(rebuilt))
         yield from ((then, now, place) for then, now in zip(live, rebuilt, strict=True))
     elif type(live) is dict:
-        items = (
-            [item for item in d.items() if not (type(item[0]) is str and item[0] in _ORIGIN_KEYS)]
-            for d in (live, rebuilt)
-        )
-        yield next(items), next(items), place
+        yield _items_but_origin(live), _items_but_origin(rebuilt), place
     elif isinstance(live, set | frozenset):
         yield sorted(live, key=_order), sorted(rebuilt, key=_order), place
     elif isinstance(live, enum.Enum):
@@ -316,8 +301,12 @@ def _value_parts(live: Any, rebuilt: Any, place: Place) -> Iterator[Pair]:
         yield _state(live), _state(rebuilt), place
 
 
+def _items_but_origin(mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    return [(key, value) for key, value in mapping.items() if not (type(key) is str and key in _ORIGIN_KEYS)]
+
+
 def _chosen_seed(generator: Any) -> int | None:
-    """That of a NumPy or PyTorch generator, unless it was left to chance."""
+    """The seed of a NumPy or PyTorch generator, unless it was left to chance."""
     if hasattr(generator, "initial_seed"):
         return int(generator.initial_seed())
     entropy = getattr(getattr(getattr(generator, "bit_generator", None), "seed_seq", None), "entropy", None)
@@ -325,9 +314,9 @@ def _chosen_seed(generator: Any) -> int | None:
 
 
 def _order(item: Any) -> str:
-    return (
-        repr(item) if isinstance(item, (*_ATOMS, tuple)) else str(getattr(item, "__name__", getattr(item, "name", "")))
-    )
+    if isinstance(item, (*_ATOMS, tuple)):
+        return repr(item)
+    return str(getattr(item, "__name__", getattr(item, "name", "")))
 
 
 def _state(value: Any) -> Any:

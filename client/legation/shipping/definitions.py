@@ -35,21 +35,26 @@ class Definition:
         """The outside names that it uses, and for each whether it is needed at once or only in a later call."""
         found: dict[str, bool] = {}
         attributes = assignments(self.node) if isinstance(self.node, ast.ClassDef) else {}
-        passed_on = {
-            name for name in attributes if name in re.findall(r"\w+", ast.unparse(attributes[name]))
-        }  # lr = lr
-        tables = [(symtable.symtable(self.text, "<source>", "exec"), True)]
+        # The attributes that are set from an outer name of the same spelling, as in `lr = lr`.
+        passed_on = {name for name in attributes if name in re.findall(r"\w+", ast.unparse(attributes[name]))}
+        top = symtable.symtable(self.text, "<source>", "exec")
+        tables = [(top, True)]
         for table, at_once in tables:
             for symbol in table.get_symbols():
-                name, known = symbol.get_name(), symbol.get_name() in self.namespace
-                if symbol.is_declared_global() and (table is not tables[0][0] or not symbol.is_referenced()):
-                    used = known and table is not tables[0][0]
+                name = symbol.get_name()
+                known = name in self.namespace
+                if symbol.is_declared_global() and (table is not top or not symbol.is_referenced()):
+                    used = known and table is not top
                 else:
                     used = symbol.is_referenced() and (symbol.is_global() or (known and name in passed_on))
                 if used:
                     found[name] = found.get(name, False) or at_once
             tables += [(child, at_once and not isinstance(child, symtable.Function)) for child in table.get_children()]
         return dict(sorted(found.items()))
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
 
 
 def recover_variables(value: Any, found: Definition) -> None:
@@ -114,9 +119,10 @@ def _without_magic(cell: str, namespace: Namespace) -> str:
 def unwrapped(value: Any) -> Any:
     """The function under any decorators."""
     inner = inspect.unwrap(value) if callable(value) and not isinstance(value, type) else value
-    for held in closure(inner).values() if isinstance(inner, FunctionType) else ():
-        if isinstance(held, FunctionType) and held is not value and held.__globals__.get(held.__name__) is value:
-            return held
+    if isinstance(inner, FunctionType):
+        for held in closure(inner).values():
+            if isinstance(held, FunctionType) and held is not value and held.__globals__.get(held.__name__) is value:
+                return held
     return inner
 
 
@@ -134,7 +140,9 @@ def text_around(function: FunctionType) -> str:
     linecache.checkcache(code.co_filename)
     if lines := linecache.getlines(code.co_filename, namespace):
         return "".join(lines)
-    for text in texts_of(namespace) if "get_ipython" in namespace else ():  # %%time compiles without keeping the lines
+    if "get_ipython" not in namespace:
+        return ""
+    for text in texts_of(namespace):  # %%time compiles without keeping the lines
         with suppress(SyntaxError):
             if _nodes_of(function, parsed(text)) and is_compiled_from(code, text):
                 return text
@@ -146,7 +154,8 @@ def _starts(node: Any) -> int:
 
 
 def _nodes_of(function: FunctionType, tree: ast.AST) -> list[Any]:
-    code, kinds = function.__code__, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    code = function.__code__
+    kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     nodes: list[Any] = [node for node in ast.walk(tree) if isinstance(node, kinds)]
     nodes = [n for n in nodes if (getattr(n, "name", "<lambda>"), _starts(n)) == (code.co_name, code.co_firstlineno)]
     spans = {(line, column) for line, _, column, end in code.co_positions() if column or end}
@@ -161,7 +170,7 @@ def define_function(function: FunctionType) -> Definition:
 
 
 def define_class(kind: type, namespace: Namespace) -> Definition:
-    """A method leads to the very cell that defined its class, however often the name was used since."""
+    """Finds a class's text. A method leads to the very cell that defined it, however often the name was used since."""
     methods = [method for method in _methods(kind) if _nodes_of(method, parsed(text_around(method)))]
     for text in map(text_around, methods) if methods else texts_of(namespace):
         nodes = [node for name, node in _classes(parsed(text), "") if name == kind.__qualname__]
@@ -177,7 +186,7 @@ def define_class(kind: type, namespace: Namespace) -> Definition:
 
 
 def _classes(tree: ast.AST, prefix: str) -> Iterator[tuple[str, ast.ClassDef]]:
-    """With their qualified names."""
+    """The classes in a tree, with their qualified names."""
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, ast.ClassDef):
             yield prefix + node.name, node

@@ -19,16 +19,18 @@ from typing import Any
 import numpy as np
 
 MAX_ARRAY = 64  # numbers; anything larger is data, not a constant
+_MAX_DEPTH = 32  # so that a value which holds itself comes to an end
 
 
 def literal(value: Any, need: Callable[[str], str], other: Callable[[Any], str], depth: int = 0) -> str:
-    """`need` imports a module and returns its name. `other` spells what is not plain, or raises."""
+    """Spells a value as source. `need` imports a module and returns its name. `other` spells the rest, or raises."""
 
     def inner(item: Any) -> str:
         return literal(item, need, other, depth + 1)
 
-    kind, torch = type(value), sys.modules.get("torch")
-    if depth > 32:
+    kind = type(value)
+    torch = sys.modules.get("torch")
+    if depth > _MAX_DEPTH:
         return other(value)
     if kind is float and not math.isfinite(value):
         return f'float("{value}")'
@@ -41,7 +43,7 @@ def literal(value: Any, need: Callable[[str], str], other: Callable[[Any], str],
     if kind is list:
         return f"[{', '.join(map(inner, value))}]"
     if kind is tuple:
-        return f"({', '.join(map(inner, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(inner, value))}{',' if len(value) == 1 else ''})"
     if kind is dict:
         return "{" + ", ".join(f"{inner(key)}: {inner(item)}" for key, item in value.items()) + "}"
     if kind in (set, frozenset):

@@ -22,7 +22,7 @@ def _library_folders() -> list[Path]:
 
 
 def find_module(name: str) -> Any:
-    """Its spec, found without importing anything. None if it cannot be imported under that name."""
+    """A module's spec, found without importing anything. None if it cannot be imported under that name."""
     if name.partition(".")[0] == "__main__":
         return None
     if name in sys.modules:
@@ -54,14 +54,17 @@ def imported_by(tree: ast.AST, package: str) -> Iterator[str]:
 
 
 def own_files(names: list[str]) -> dict[str, str]:
-    """The text, by path, of those that are the user's own, of their packages and of all that they import."""
-    files, seen, queue = {}, set(), list(names)
+    """The text, by path, of the modules that are the user's own, of their packages and of all that they import."""
+    files = {}
+    seen = set()
+    queue = list(names)
     for name in queue:
         if name in seen or not is_own(name):
             continue
         seen.add(name)
         spec = find_module(name)
-        queue += filter(None, [name.rpartition(".")[0]])
+        if package := name.rpartition(".")[0]:
+            queue.append(package)
         if spec.has_location and spec.origin.endswith(".py"):
             with tokenize.open(spec.origin) as file:
                 text = file.read()

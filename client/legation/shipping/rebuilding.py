@@ -24,7 +24,8 @@ from legation_shared.errors import SourceError
 from legation_shared.experiments.job import MAIN_MODULE
 from legation_shared.processes import exit_cause
 
-_SECONDS = 600
+_BUILD_SECONDS = 600
+_REPORT_BYTES = 30_000
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _ACTIONS = {
     *(f"os.{name}" for name in ("chmod", "chown", "link", "mkdir", "remove", "rename", "rmdir", "symlink")),
@@ -36,7 +37,7 @@ _KEEP_LIVE = "__keep_live__"
 
 
 def check_rebuilt(files: dict[str, str], values: dict[str, Any]) -> None:
-    """`values` are the live objects that the main module's names stand for."""
+    """Raises SourceError unless the files build `values`, the live objects behind the main module's names."""
     reading, writing = os.pipe()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of forking beside threads, none of which the copy needs
@@ -70,7 +71,7 @@ def _report_from_copy(files: dict[str, str], values: dict[str, Any], pipe: int) 
     except BaseException:
         report = traceback.format_exc()
     finally:
-        os.write(pipe, report.encode(errors="backslashreplace")[:30_000])
+        os.write(pipe, report.encode(errors="backslashreplace")[:_REPORT_BYTES])
         os._exit(status)
 
 
@@ -82,7 +83,7 @@ def _confine() -> None:
     gc.disable()  # finalizers belong to the real process
     logging.disable()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(_SECONDS)
+    signal.alarm(_BUILD_SECONDS)
     sys.stdin = sys.stdout = sys.stderr = nowhere = open(os.devnull, "r+")  # noqa: SIM115 (until the process ends)
     for descriptor in range(3):
         os.dup2(nowhere.fileno(), descriptor)
@@ -148,6 +149,7 @@ class _Builder:
 
 
 def _tolerant(statement: ast.stmt) -> ast.stmt:
+    """Wraps a statement so that, if it fails, the names that it binds get their live values."""
     is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     if is_text or (isinstance(statement, ast.ImportFrom) and statement.module == "__future__"):
         return statement
