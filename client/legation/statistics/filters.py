@@ -12,6 +12,8 @@ from legation_shared.errors import InvalidArgument, choices
 from legation_shared.statistics.questions import MAX_NESTING
 
 MAX_CHARACTERS = 4000
+_LARGEST = 1e300  # number in a filter
+_EPOCH = datetime.date(1970, 1, 1)
 Lookup = Callable[[str], Question.Column]
 
 _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "in", ast.NotEq: "not in"}
@@ -31,7 +33,8 @@ def parse_expression(text: Any, what: str, example: str) -> tuple[ast.expr, dict
     def replace(found: re.Match[str]) -> str:
         if found[1] is None:
             return found[0]
-        quoted[name := f"_quoted_{len(quoted)}_"] = found[1]
+        name = f"_quoted_{len(quoted)}_"
+        quoted[name] = found[1]
         return f" {name} "
 
     plain = re.sub(r"""'[^']*'|"[^"]*"|`([^`]*)`""", replace, text)
@@ -110,9 +113,9 @@ def _constant(node: ast.expr) -> str | float:
     match node:
         case ast.Constant(value=str(text)):
             return text
-        case ast.Constant(value=int(number) | float(number)) if abs(number) < 1e300:
+        case ast.Constant(value=int(number) | float(number)) if abs(number) < _LARGEST:
             return number
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))) if number < 1e300:
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))) if number < _LARGEST:
             return -number
     raise _unreadable()
 
@@ -121,16 +124,15 @@ def _number(column: Question.Column, value: str | float) -> float:
     """A value as a filter holds it."""
     if column.type == "levels":
         levels = [level.casefold() for level in column.levels]
-        if (text := str(value).casefold().removesuffix("" if isinstance(value, str) else ".0")) not in levels:
+        text = value.casefold() if isinstance(value, str) else str(value).casefold().removesuffix(".0")
+        if text not in levels:
             raise InvalidArgument(
                 f'"{column.name}" has no level {value!r:.100}. {choices(str(value)[:100], column.levels)}'
             )
         return levels.index(text)
     if column.type == "date":
         try:
-            return (
-                datetime.date.fromisoformat(value if isinstance(value, str) else "") - datetime.date(1970, 1, 1)
-            ).days
+            return (datetime.date.fromisoformat(value if isinstance(value, str) else "") - _EPOCH).days
         except ValueError:
             raise InvalidArgument(
                 f"\"{column.name}\" is compared with {value!r:.100}; expected a date such as '2024-03-01'."

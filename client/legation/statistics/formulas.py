@@ -22,9 +22,10 @@ class Terms:
 
     def __init__(self, text: Any, lookup: Lookup) -> None:
         # Python's ** binds more tightly than its *, as a formula's colon does.
-        plain = re.sub(r"`[^`]*`|(:)|(\*\*)", _operator, text) if isinstance(text, str) else text
+        plain = re.sub(r"`[^`]*`|:|\*\*", _operator, text) if isinstance(text, str) else text
         tree, self._quoted = parse_expression(plain, "The formula", _EXAMPLE)
-        self._lookup, self.spelled = lookup, dict[str, str]()
+        self._lookup = lookup
+        self.spelled: dict[str, str] = {}
         self.terms = [term for term in self._parse(tree, 0) if term]
 
     def _parse(self, node: ast.expr, depth: int) -> list[Term]:
@@ -53,7 +54,8 @@ class Terms:
 
 
 def _operator(found: re.Match[str]) -> str:
-    return "**" if found[1] else "/" if found[2] else found[0]
+    """Turns a colon into **, and a written ** into /, which is then refused. A name in backticks stays."""
+    return {":": "**", "**": "/"}.get(found[0], found[0])
 
 
 def _too_large() -> InvalidArgument:
@@ -71,9 +73,9 @@ def _distinct(terms: list[Term]) -> list[Term]:
 
 def split_formula(formula: Any) -> tuple[str, str]:
     """The outcome's name, and the right side."""
-    if not isinstance(formula, str) or not (
-        found := re.fullmatch(r"\s*(?:`([^`]+)`\s*|([^~`]+))~(.*)", formula[:10_000], re.S)
-    ):
+    text = formula[:10_000] if isinstance(formula, str) else ""
+    found = re.fullmatch(r"\s*(?:`([^`]+)`\s*|([^~`]+))~(.*)", text, re.S)
+    if not found:
         raise InvalidArgument(
             f"The formula is {formula!r:.200}; expected an outcome and terms, as in event ~ {_EXAMPLE}."
         )

@@ -14,7 +14,7 @@ _SHOWN: dict[str, Any] = {"na_rep": "hidden", "float_format": "{:.6g}".format}
 
 
 class Frame(pd.DataFrame):  # type: ignore[misc]
-    """`attrs["note"]` is shown below it."""
+    """A table of results. `attrs["note"]` is shown below it."""
 
     def __repr__(self) -> str:
         return str(self.to_string(**_SHOWN)) + "".join(f"\n{note}" for note in self._notes())
@@ -56,7 +56,8 @@ class Fit:
 
     def __init__(self, names: list[str], found: dict[str, Any], ratio: str | None) -> None:
         """`ratio` is what the exponential of a coefficient is called, if it means anything."""
-        self._ratio, self._covariances = ratio, pd.DataFrame(found["covariances"].copy(), names, names)
+        self._ratio = ratio
+        self._covariances = pd.DataFrame(found["covariances"].copy(), names, names)
         self.params = pd.Series(found["params"].copy(), names)
         self.bse = pd.Series(np.sqrt(np.diag(found["covariances"])), names)
         self.tvalues = self.params / self.bse
@@ -72,7 +73,8 @@ class Fit:
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
     def summary(self, alpha: float = 0.05) -> Frame:
-        bounds, low, high = self.conf_int(alpha), f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
+        bounds = self.conf_int(alpha)
+        low, high = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
         columns = {"coef": self.params, "std err": self.bse, "z": self.tvalues, "P>|z|": self.pvalues}
         table = Frame(columns | {low: bounds[0], high: bounds[1]})
         if self._ratio:
@@ -114,12 +116,14 @@ class Survival(Frame):
         curves.statistic = float(statistic)
         curves.pvalue = math.nan if math.isnan(statistic) else _chi_squared_tail(statistic, int(degrees))
         curves.nobs, curves.dropped = map(int, found["rows"])
-        test = f" Log-rank test, stratified by site: chi-squared {statistic:.4g}, p = {curves.pvalue:.3g}."
-        if math.isnan(statistic):
-            test = " No log-rank test: a group has too few events, or no site has two groups." * (index.nlevels > 1)
-        curves.attrs["note"] = rows_note(curves.nobs, curves.dropped) + test
+        note = rows_note(curves.nobs, curves.dropped)
+        if not math.isnan(statistic):
+            note += f" Log-rank test, stratified by site: chi-squared {statistic:.4g}, p = {curves.pvalue:.3g}."
+        elif index.nlevels > 1:
+            note += " No log-rank test: a group has too few events, or no site has two groups."
         if np.isnan(survival).any():
-            curves.attrs["note"] += " A time is hidden if a group has too few events, or is too near an earlier answer."
+            note += " A time is hidden if a group has too few events, or is too near an earlier answer."
+        curves.attrs["note"] = note
         return curves
 
     def plot(self, ax: Any = None) -> Any:
@@ -142,7 +146,7 @@ class Survival(Frame):
 
 
 def _chi_squared_tail(statistic: float, degrees: int) -> float:
-    """By the closed form for whole degrees of freedom."""
+    """The chance of a larger statistic, by the closed form for whole degrees of freedom."""
     half = statistic / 2
     if half <= 0:
         return 1.0

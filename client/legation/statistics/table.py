@@ -75,7 +75,8 @@ class Table(Tabular):
 
     def where(self, condition: str) -> "Table":
         """The rows that also meet a condition, such as "age > 50 and sex == 'F'". One with a gap there does not."""
-        where = joined("and", [*filter(None, [self._where]), parse_filter(condition, self._column)])
+        earlier = [self._where] if self._where else []
+        where = joined("and", [*earlier, parse_filter(condition, self._column)])
         check_filter(where, self._filtered_columns(where))
         return Table(self._ask, self._known, self._is_whole, where)
 
@@ -84,22 +85,25 @@ class Table(Tabular):
 
     def describe(self, columns: Iterable[str] | str | None = None, by: str | None = None) -> Frame:
         """A Table 1: means, deviations, counts of levels and missing values, for all rows and for each group."""
-        names = (
-            [name for name in self.columns if name != by and self._is_describable(name)]
-            if columns is None
-            else _listed(columns)
-        )
+        if columns is None:
+            names = [name for name in self.columns if name != by and self._is_describable(name)]
+        else:
+            names = _listed(columns)
         if not names:
             raise InvalidArgument(
                 "The sites' configs name no columns. Pass those to describe, as in describe(['age'])."
             )
         question = self._question("describe", names, by)
         found = self._ask(question)
-        rows, numbers = {("rows", "count"): found["rows"]}, zip(found["mean"], found["sd"], found["gaps"], strict=True)
+        rows = {("rows", "count"): found["rows"]}
+        numbers = zip(found["mean"], found["sd"], found["gaps"], strict=True)
         for column in map(self._column, question.subjects):
-            labels = [*column.levels, "missing" if "missing" not in column.levels else "(missing)"]
-            values = found["levels"][column.name] if column.levels else next(numbers)
-            labels = labels if column.levels else ["mean", "sd", "missing"]
+            if column.levels:
+                labels = [*column.levels, "(missing)" if "missing" in column.levels else "missing"]
+                values = found["levels"][column.name]
+            else:
+                labels = ["mean", "sd", "missing"]
+                values = next(numbers)
             rows |= {(column.name, label): row for label, row in zip(labels, values, strict=True)}
         groups = self._categories(question.by, found["rows"][-2]) if by else []
         table = np.array(list(rows.values()))[:, [-1, *range(len(groups))]]
@@ -109,7 +113,7 @@ class Table(Tabular):
         return self._known[name].type != "date" and len(self._known[name].levels) <= MAX_LEVELS
 
     def _categories(self, name: str, gaps: float) -> list[Any]:
-        """With one for the rows that lack a value, unless there are none."""
+        """A column's categories, with one for the rows that lack a value unless there are none."""
         column = self._column(name)
         return [*(column.levels or [0, 1]), *(["missing"] if gaps != 0 else [])]
 
