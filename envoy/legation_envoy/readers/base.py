@@ -59,7 +59,7 @@ class Records:
 
 
 class Reader(ShardDescriptor):
-    """`path` is one dataset, "train", or a dict from dataset types to paths."""
+    """A descriptor that serves files. `path` is one dataset, "train", or a dict from dataset types to paths."""
 
     reads_files = False
     """Whether each sample is decoded from a file of its own, so that only reading it shows it to be sound."""
@@ -67,7 +67,7 @@ class Reader(ShardDescriptor):
     def __init__(
         self, path: Any, sample: Fields, target: Fields, shard_id: int, num_shards: int, description: str
     ) -> None:
-        self._paths = {str(name): path[name] for name in path} if isinstance(path, Mapping) else {"train": path}
+        self._paths = {str(name): own for name, own in by_dataset(path).items()}
         self._num_shards = whole_number("num_shards", num_shards, 1)
         self._shard_id = whole_number("shard_id", shard_id, 0, self._num_shards - 1)
         self._sample, self._target = sample, target
@@ -130,8 +130,15 @@ class Reader(ShardDescriptor):
         return sample if target is None else (sample, target)
 
 
+def by_dataset(given: Any) -> Mapping[Any, Any]:
+    """A param as a dict by dataset. A single value is for "train"."""
+    return given if isinstance(given, Mapping) else {"train": given}
+
+
 def as_list(fields: Fields | Sequence[Any]) -> list[str]:
-    return [] if fields is None else [fields] if isinstance(fields, str) else [str(field) for field in fields]
+    if fields is None:
+        return []
+    return [fields] if isinstance(fields, str) else [str(field) for field in fields]
 
 
 def _arranged(arrangement: Any, rows: Rows) -> Rows:
@@ -142,9 +149,11 @@ def _arranged(arrangement: Any, rows: Rows) -> Rows:
 
 class ReaderDataset(NormalBatches):
     def __init__(self, records: Records, start: int, stop: int, arrangement: Any, keys: Callable[[str], Any]) -> None:
-        self._keys, self._part, self.table_columns = keys, slice(start, stop), records.columns
+        self._records, self._arrangement, self._keys = records, arrangement, keys
+        self._start, self._length = start, stop - start
+        self._part = slice(start, stop)
+        self.table_columns = records.columns
         self.sample_shape, self.target_shape = records.sample_shape, records.target_shape
-        self._records, self._start, self._length, self._arrangement = records, start, stop - start, arrangement
         self.free_fields = list(records.free)
         self.content_checksum = records.content_checksum
         if arrangement is not None:

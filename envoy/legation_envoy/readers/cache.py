@@ -27,6 +27,7 @@ from legation_shared.identity.home import Home
 CACHE_VERSION = 2
 _TRAILER = struct.Struct("<QI")  # ends each entry: the size and the CRC of what comes before
 SMALL_BYTES = 1 << 20  # less than this is worked out afresh each time
+_CHECK_BYTES = 1 << 18  # read at a time
 
 
 def cache_limit() -> int:
@@ -60,7 +61,7 @@ class Entry(NamedTuple):
 
 
 def open_cached(kind: str, files: Sequence[str | Path], build: Callable[[IO[bytes]], object], how: str = "") -> Entry:
-    """What `build` writes. An entry that is missing or damaged is built first. `how` tells apart ways to build it."""
+    """Opens an entry, after `build` has written it if it is missing or damaged. `how` tells apart ways to build it."""
     statuses = list(map(os.stat, files))
     facts = [(str(f), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in zip(files, statuses, strict=True)]
     digest = hashlib.sha256((ascii(facts) + how).encode()).hexdigest()
@@ -71,7 +72,8 @@ def open_cached(kind: str, files: Sequence[str | Path], build: Callable[[IO[byte
             os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
             return Entry(path.open("rb"), status.st_size - _TRAILER.size)
     with replacing(path) as file:
-        build(summing := _Summing(file))  # type: ignore[arg-type]
+        summing = _Summing(file)
+        build(summing)  # type: ignore[arg-type]
         file.write(_TRAILER.pack(*summing.checksum))
     entry = Entry(path.open("rb"), summing.checksum.size)
     _make_room(path)
@@ -114,7 +116,7 @@ def _is_intact(path: Path, size: int, changed: int) -> bool:
         return False
     with open(path, "rb") as file:
         content = size - _TRAILER.size
-        checksum = Checksum.of(file.read(min(1 << 18, content - at)) for at in range(0, content, 1 << 18))
+        checksum = Checksum.of(file.read(min(_CHECK_BYTES, content - at)) for at in range(0, content, _CHECK_BYTES))
         return _TRAILER.pack(*checksum) == file.read()
 
 
@@ -131,7 +133,7 @@ def _make_room(kept: Path) -> None:
 
 
 def content_version(files: Sequence[Path]) -> str:
-    """Changes with the files' content, but not when they are copied or touched."""
+    """A digest that changes with the files' content, but not when they are copied or touched."""
 
     def read() -> bytes:
         digest = hashlib.sha256()

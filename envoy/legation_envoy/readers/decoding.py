@@ -16,7 +16,7 @@ class WrongEncoding(ConfigError):
 
 
 def codec_named(encoding: str) -> str:
-    """The codec's own name. That for UTF-8 drops a byte order mark."""
+    """The codec's own name. For UTF-8, it is the one that drops a byte order mark."""
     try:
         "".encode(encoding)
     except (LookupError, TypeError):
@@ -52,6 +52,7 @@ def wrong_encoding(path: Path, encoding: str) -> WrongEncoding:
 
 
 def refuse_wide_text(path: Path, encoding: str, start: str) -> None:
-    """UTF-16 can be decoded as UTF-8, with a NUL beside every letter."""
-    if start[:1000].count("\0") > len(start[:1000]) / 4:
+    """Refuses UTF-16 that was decoded as UTF-8, which gives a NUL beside every letter."""
+    start = start[:1000]
+    if start.count("\0") > len(start) / 4:
         raise wrong_encoding(path, encoding)

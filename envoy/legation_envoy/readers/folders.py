@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from legation_envoy.readers.base import Reader, Records
+from legation_envoy.readers.base import Reader, Records, by_dataset
 from legation_envoy.readers.labels import Classes, folded
 from legation_envoy.readers.paths import is_stray, plain_name
 from legation_envoy.readers.tables.dictionary import Dictionary, Scalar
@@ -19,17 +19,18 @@ from legation_shared.extras import needing
 
 T = TypeVar("T")
 LabelSettings = str | os.PathLike[str] | dict[str, Scalar | list[Scalar] | dict[str, Scalar] | Dictionary]
+_MAX_DEPTH = 16
 _SUFFIX = r"\.(nii\.gz|nii|npy|dcm|jpe?g|jpe|jfif|png|bmp|tiff?|gif|webp|p[bgnp]m)$"
 
 
 class FolderReader(Reader):
-    """Its subclass calls `_label` once it has listed the samples."""
+    """A reader with a file for each sample. Its subclass calls `_label` once it has listed the samples."""
 
     reads_files = True
 
     def __init__(self, path: Any, masks: Any, labels: Any, shard_id: int, num_shards: int, description: str) -> None:
         super().__init__(path, None, None, shard_id, num_shards, description)
-        self._masks = {} if masks is None else masks if isinstance(masks, Mapping) else {"train": masks}
+        self._masks = {} if masks is None else by_dataset(masks)
         if self._masks and self._masks.keys() != self._paths.keys():
             raise ConfigError(f"masks is for {list(self._masks)}, but path for {list(self._paths)}. Give both alike.")
         if self._masks and labels is not None:
@@ -83,8 +84,10 @@ def list_files(folder: Any, is_wanted: Callable[[str], bool]) -> dict[str, str]:
 
 
 def _walk(folder: str, prefix: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
-    if prefix.count("/") > 16:
-        raise ConfigError(f"{folder} is nested over 16 folders deep. Check for a link that points to its own parent.")
+    if prefix.count("/") > _MAX_DEPTH:
+        raise ConfigError(
+            f"{folder} is nested over {_MAX_DEPTH} folders deep. Check for a link that points to its own parent."
+        )
     for entry in os.scandir(folder):
         if is_stray(entry.name):
             continue
@@ -102,15 +105,20 @@ def stem_of(name: str) -> str:
 
 def paired(samples: Mapping[str, T], masks: Mapping[str, T]) -> list[T]:
     """The mask of each sample. They are given by relative name, and paired by that name without its extension."""
-    stems: list[dict[str, T]] = [{}, {}]
-    for items, by_stem in zip((samples, masks), stems, strict=True):
-        for name, item in items.items():
-            if (other := by_stem.setdefault(stem_of(name), item)) is not item:
-                raise ConfigError(f"{item} and {other} have the same name, so masks cannot be paired. Rename one.")
-    for stem in sorted(stems[0].keys() ^ stems[1].keys()):
-        problem = f"{stems[0][stem]} has no mask" if stem in stems[0] else f"{stems[1][stem]} has no image"
+    samples, masks = _by_stem(samples), _by_stem(masks)
+    if unpaired := samples.keys() ^ masks.keys():
+        stem = min(unpaired)
+        problem = f"{samples[stem]} has no mask" if stem in samples else f"{masks[stem]} has no image"
         raise ConfigError(f"{problem} of the same name. Add it, or move this file away.")
-    return [stems[1][stem] for stem in stems[0]]
+    return [masks[stem] for stem in samples]
+
+
+def _by_stem(items: Mapping[str, T]) -> dict[str, T]:
+    by_stem: dict[str, T] = {}
+    for name, item in items.items():
+        if (other := by_stem.setdefault(stem_of(name), item)) is not item:
+            raise ConfigError(f"{item} and {other} have the same name, so masks cannot be paired. Rename one.")
+    return by_stem
 
 
 def unchanged_bytes(path: str, crc: int) -> bytes:

@@ -11,10 +11,12 @@ from legation_shared.errors import ConfigError
 
 
 def plain_key(key: object) -> str:
-    """The same for all spellings of one id. A spreadsheet turns 007 into 7, and a column with gaps into 7.0."""
+    """One spelling for each id. A spreadsheet turns 007 into 7, and a column with gaps turns it into 7.0."""
     text = folded(key.decode(errors="replace") if isinstance(key, bytes) else key)
     digits = text.removesuffix(".0")
-    return digits.lstrip("0") or "0" if digits.isdigit() else text
+    if not digits.isdigit():
+        return text
+    return digits.lstrip("0") or "0"
 
 
 def keys_from_names(names: Sequence[str], pattern: str) -> Any:
@@ -37,9 +39,12 @@ def keys_from_names(names: Sequence[str], pattern: str) -> Any:
 
 def refuse_shared_ids(ids: Mapping[str, Mapping[str, Any]]) -> None:
     """Refuses an id that is in "train" and another dataset. For each dataset, `ids` holds its columns of them."""
-    for column, values in ids.get("train", {}).items() if len(ids) > 1 else ():
+    others = [name for name in ids if name != "train"]
+    if not others:
+        return
+    for column, values in ids.get("train", {}).items():
         trained = set(map(folded, set(values))) - {""}
-        for name in [name for name in ids if name != "train"]:
+        for name in others:
             if shared := sorted(value for value in set(ids[name][column]) if folded(value) in trained):
                 raise ConfigError(
                     f'{len(shared):,} value(s) of "{column}", such as {shared[0]!r:.60}, are in both "train" and '

@@ -21,20 +21,10 @@ from legation_shared.data.samples import Rows, stack
 from legation_shared.errors import ConfigError, SampleError
 from legation_shared.order.indices import Indices
 
-IMAGE_SUFFIXES: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".webp",
-    ".ppm",
-    ".pgm",
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".gif", ".webp"),
+    *(".ppm", ".pgm", ".pnm", ".pbm"),
 )
-IMAGE_SUFFIXES += (".jpe", ".pnm", ".pbm")
 _UNREADABLE = (".heic", ".heif", ".avif", ".jp2", ".dcm", ".tga")  # skipping these would lose samples
 
 
@@ -74,7 +64,8 @@ class ImageFolder(FolderReader):
         self._label({name: list(found) for name, found in self._found.items()}, classes)
 
     def _open(self, dataset_type: str) -> Records:
-        images, targets = self._found[dataset_type], list[Any]()
+        images = self._found[dataset_type]
+        targets: list[Any] = []
         if self._masks:
             targets = paired(images, list_images(self._masks[dataset_type]))
         elif self._labels:
@@ -100,7 +91,8 @@ class _Images(Records):
     def __init__(
         self, images: dict[str, str], targets: list[Any], size: Size, mode: Mode, threshold: int | None
     ) -> None:
-        self._files, self._targets, self.length = list(images.values()), targets, len(images)
+        self._files, self._targets = list(images.values()), targets
+        self.length = len(images)
         self._size, self._mode, self._threshold = size, mode, threshold
         sizes = [os.path.getsize(item) if isinstance(item, str) else item.tolist() for item in (*self._files, *targets)]
         self.version = hashlib.sha256(ascii((list(images), sizes)).encode()).hexdigest()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from legation_envoy.readers.base import as_list
+from legation_envoy.readers.base import as_list, by_dataset
 from legation_envoy.readers.folders import stem_of
 from legation_envoy.readers.grouping import plain_key, refuse_shared_ids
 from legation_envoy.readers.labels import folded
@@ -36,7 +36,7 @@ class LabelTable:
 
     def __init__(self, given: Any, classes: Any, roots: dict[str, Path], names: dict[str, list[str]]) -> None:
         given = _checked(given)
-        paths = given["path"] if isinstance(given["path"], Mapping) else {"train": given["path"]}
+        paths = by_dataset(given["path"])
         if len(paths) > 1 and paths.keys() != roots.keys():
             raise ConfigError(f"labels.path is for {list(paths)}, but path for {list(roots)}. Give both alike.")
         self._sources = find_sources(dict(paths), given.get("sheet"), None, None)
@@ -125,7 +125,8 @@ class _Index:
     """Finds the rows whose file is the end of a path, or else ends in its relative part."""
 
     def __init__(self, cells: Any, part: slice) -> None:
-        self._whole, self._ends = defaultdict[Parts, list[int]](list), defaultdict[Parts, list[int]](list)
+        self._whole: dict[Parts, list[int]] = defaultdict(list)
+        self._ends: dict[Parts, list[int]] = defaultdict(list)
         for row, parts in enumerate(map(_parts, cells[part]), part.start):
             self._whole[parts].append(row)
             for start in range(1, len(parts)):
@@ -146,7 +147,8 @@ def _match(
     owners: dict[int, Path] = {}
     problems = defaultdict(list)
     for dataset, root in roots.items():
-        index, root_parts = indexes.get(dataset) or next(iter(indexes.values())), _parts(str(root))
+        index = indexes.get(dataset) or next(iter(indexes.values()))
+        root_parts = _parts(str(root))
         for name in names[dataset]:
             found = index.rows_of(root_parts, _parts(name))
             if len(found) != 1:

@@ -11,6 +11,8 @@ from legation_shared.data.vocabularies import Vocabulary, line_for
 from legation_shared.errors import ConfigError
 
 _MOST_COMPARED = 300  # classes
+_TIMES_RARER = 50  # than the name that was meant, for a slip of the pen
+_LEAST_LIKENESS = 0.88  # as difflib measures it
 
 
 def folded(name: object) -> str:
@@ -64,13 +66,13 @@ def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
     ranked = [key for key, _ in totals.most_common(_MOST_COMPARED)]
     meant = {}
     for at, key in enumerate(ranked):
-        commoner = [other for other in ranked[:at] if totals[key] <= max(1, totals[other] // 50)]
+        commoner = [other for other in ranked[:at] if totals[key] <= max(1, totals[other] // _TIMES_RARER)]
         commoner = [other for other in commoner if other not in meant]
         if (bare := key.rstrip(".,;:!")) != key and bare in totals:
             meant[key] = spelling[bare]
         alike = [other for other in commoner if _short_parts(other) == _short_parts(key)]
-        for close in difflib.get_close_matches(key, alike, n=1, cutoff=0.88):
-            meant[key] = spelling[close]
+        if closest := difflib.get_close_matches(key, alike, n=1, cutoff=_LEAST_LIKENESS):
+            meant[key] = spelling[closest[0]]
     return {name: meant[folded(name)] for name in counts if folded(name) in meant}
 
 

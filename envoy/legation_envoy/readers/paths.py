@@ -12,7 +12,7 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def plain_name(name: object) -> str:
-    """macOS spells accented names differently from Linux."""
+    """The name in Unicode's composed form, since macOS spells accented names differently from Linux."""
     return unicodedata.normalize("NFC", str(name))
 
 
@@ -28,7 +28,10 @@ def listed(paths: Paths) -> list[str]:
 
 
 def find_files(paths: Paths, suffixes: tuple[str, ...] | None = None) -> list[Path]:
-    """A list keeps its order. A pattern's matches, and a folder's files with these suffixes, come by code point."""
+    """The files that paths, patterns and folders stand for.
+
+    A list keeps its order. A pattern's matches, and a folder's files with these suffixes, come by code point.
+    """
     files = []
     for path in listed(paths):
         if os.path.isdir(path):
@@ -38,7 +41,9 @@ def find_files(paths: Paths, suffixes: tuple[str, ...] | None = None) -> list[Pa
         found = [name for name in found if not is_stray(os.path.basename(name)) and not os.path.isdir(name)]
         if not suffixes:
             found = [name for name in found if not name.lower().endswith((".idx", ".index"))]
-        if not (found := [path] if os.path.isfile(path) else found):
+        if os.path.isfile(path):
+            found = [path]
+        if not found:
             kinds = f" ending in {' or '.join(suffixes)}" if suffixes and os.path.isdir(path) else ""
             raise ConfigError(
                 f"There is no file{kinds} at {path}. Relative paths start at {Path.cwd()}; check the path."
@@ -48,12 +53,12 @@ def find_files(paths: Paths, suffixes: tuple[str, ...] | None = None) -> list[Pa
 
 
 def identity_of(path: str | Path) -> tuple[int, int]:
-    """The same for every name of one file."""
+    """A key that is the same for every name of one file."""
     status = os.stat(path)
     return status.st_dev, status.st_ino
 
 
 def is_dicom(path: str | Path) -> bool:
-    """Scanners often give their files no extension."""
+    """Whether a file starts as DICOM does. Scanners often give their files no extension."""
     with open(path, "rb") as file:
         return file.read(132)[128:] == b"DICM"

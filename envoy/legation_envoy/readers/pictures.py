@@ -73,7 +73,7 @@ def image_array(picture: Picture, size: Size, mode: Mode) -> Any:
 
 
 def mask_array(picture: Picture, size: Size, threshold: int | None) -> Any:
-    """Labels are never blended: resizing takes the nearest pixel, and a palette gives its indices."""
+    """A mask's labels. They are never blended: resizing takes the nearest pixel, and a palette gives its indices."""
     from PIL import Image
 
     image, pixels = picture

@@ -11,7 +11,8 @@ _LOSSLESS_TIFF = (
 )
 _BITS, _PHOTOMETRIC, _PLANES, _SAMPLE_FORMAT = 258, 262, 284, 339  # TIFF tags
 _COLOURS = {0: "WhiteIsZero", 1: "grey", 2: "RGB", 3: "palette", 5: "CMYK", 6: "YCbCr"}
-_NUMBERS = {1: "", 2: " signed", 3: " float"}
+_UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3  # TIFF's sample formats
+_NUMBERS = {_UNSIGNED: "", _SIGNED: " signed", _FLOAT: " float"}
 
 
 class PixelFormat(NamedTuple):
@@ -25,7 +26,7 @@ class PixelFormat(NamedTuple):
 
 
 def pixel_format(image: Any, data: bytes) -> PixelFormat:
-    """Of an image that has been opened from `data`, and is not loaded yet."""
+    """The pixel format of an image that has been opened from `data`, and is not loaded yet."""
     if image.format == "TIFF":
         return _tiff(image)
     if image.format in ("JPEG", "MPO"):
@@ -69,9 +70,10 @@ def _tiff(image: Any) -> PixelFormat:
     compression = image.info.get("compression", "raw")
     lossless = compression in _LOSSLESS_TIFF
     name = f"{bits}-bit{_NUMBERS.get(numbers, ' unknown')} {colours} TIFF"
-    name += "" if lossless else f" with {compression.removeprefix('tiff_').upper()} compression"
-    if numbers != 1:
-        labels = colours == "grey" and (bits, numbers) in ((16, 2), (32, 2), (32, 3))
+    if not lossless:
+        name += f" with {compression.removeprefix('tiff_').upper()} compression"
+    if numbers != _UNSIGNED:
+        labels = colours == "grey" and (bits, numbers) in ((16, _SIGNED), (32, _SIGNED), (32, _FLOAT))
         if labels and compression != "raw" and image.tag_v2.prefix == b"MM":  # Pillow swaps their bytes twice
             return PixelFormat(f"compressed big-endian {name}", shows=False, exact=False)
         return PixelFormat(name, shows=False, exact=labels and lossless)
@@ -86,7 +88,8 @@ def _tiff(image: Any) -> PixelFormat:
         "YCbCr": (8,) if "jpeg" in compression else (),
     }
     exact_bits = {"grey": (1, 8, 16), "palette": (1, 2, 4, 8), "RGB": (8,)}
-    shows, exact = bits in shown_bits.get(colours, ()), lossless and bits in exact_bits.get(colours, ())
+    shows = bits in shown_bits.get(colours, ())
+    exact = lossless and bits in exact_bits.get(colours, ())
     return PixelFormat(name, shows, exact, narrowed=colours == "RGB" and bits > 8)
 
 

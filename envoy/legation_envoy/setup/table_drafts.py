@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from legation_envoy.readers.base import by_dataset
 from legation_envoy.readers.decoding import WrongEncoding
 from legation_envoy.readers.tables import parquet
 from legation_envoy.readers.tables.conversion import LIKELY_MISSING
@@ -62,7 +63,7 @@ class NoHeader(Exception):
 
 def read_sheets(params: dict[str, Any], questions: Questions, is_vouched: bool = False) -> list[Sheet]:
     """Adds to `params` the answers that it needs."""
-    paths = params["path"] if isinstance(params["path"], dict) else {"train": params["path"]}
+    paths = dict(by_dataset(params["path"]))
     found = find_sources(paths, params.get("sheet"), params.get("query"), params.get("password_env"))
     sources: list[Source] = [source for own in found.values() for source in own]
     is_vouched = is_vouched or questions.given.get("header") == "yes"

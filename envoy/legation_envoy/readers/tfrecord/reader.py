@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from legation_envoy.readers.base import Fields, Reader, Records, as_list
+from legation_envoy.readers.base import Fields, Reader, Records, as_list, by_dataset
 from legation_envoy.readers.cache import cached_if_large, content_version
 from legation_envoy.readers.paths import find_files
 from legation_envoy.readers.tfrecord.census import Census
@@ -49,7 +49,7 @@ class TFRecord(Reader):
         if features is not None and (raw or not features or not isinstance(features, Mapping)):
             raise ConfigError(f"features is {features!r}; expected features by name, or none at all together with raw.")
         self._refuse_shared_files({name: find_files(paths) for name, paths in self._paths.items()})
-        self._indexes = index_path if isinstance(index_path, Mapping) else {"train": index_path}
+        self._indexes = by_dataset(index_path)
         self.features = {str(key): feature_from(key, given) for key, given in (features or {}).items()}
         self._declared = set(self.features)
         if features:
