@@ -8,16 +8,15 @@ from legation_envoy.readers.labels import Classes, folded
 from legation_envoy.readers.tables.contents import Contents
 from legation_envoy.readers.tables.conversion import Values
 from legation_envoy.readers.tables.dictionary import Column
-from legation_envoy.readers.tables.rows import features, is_whole
+from legation_envoy.readers.tables.rows import FIRST_LOOK, features, is_whole
 from legation_envoy.readers.tables.settings import Settings
 from legation_shared.data.vocabularies import Vocabulary, line_for
-
-_FIRST_LOOK = 100  # rows
 
 
 def table_vocabularies(contents: Contents, settings: Settings, labels: Any) -> dict[str, Vocabulary]:
     columns = sorted(contents.columns, key=lambda values: folded(values.column.name))
-    names, is_written = [values.column.name for values in columns], bool(settings.columns)
+    names = [values.column.name for values in columns]
+    is_written = bool(settings.columns)
     found = {}
     if contents.target:
         in_order = [values.column.name for values in features(contents, settings)]
@@ -50,11 +49,8 @@ def target_vocabularies(
     }
     if settings.is_dictionary and target.column.type == "number":
         found |= dict([_entry(target.column)])
-    if (
-        not (classes and classes.names)
-        and _may_hold_codes(target.column, settings)
-        and len(codes := _codes(labels, target.gaps)) > 1
-    ):
+    has_names = classes and classes.names
+    if not has_names and _may_hold_codes(target.column, settings) and len(codes := _codes(labels, target.gaps)) > 1:
         # A site may lack a class. But 0 and 1 at one site and 1 and 2 at another are most likely the same two.
         line = line_for(f"codes of {name}", codes)
         if len(codes) == 2:
@@ -79,16 +75,16 @@ def _may_hold_codes(column: Column, settings: Settings) -> bool:
 
 def _codes(data: Any, gaps: Any) -> list[str]:
     """Its different values if they repeat, and are two words or whole numbers from -1 to 9. Otherwise none."""
-    for rows in (slice(_FIRST_LOOK), slice(None)):
+    for rows in (slice(FIRST_LOOK), slice(None)):
         part = data[rows][~gaps[rows]]
         if data.dtype == object:
             codes = sorted(set(map(folded, set(part))))
             if len(codes) > 2:
                 return []
-        elif len(part) and -1 <= part.min() <= part.max() <= 9 and is_whole(part):
-            codes = [str(code - 1) for code in np.flatnonzero(np.bincount(part.astype(np.int8) + 1))]
         elif not len(part):
             codes = []
+        elif -1 <= part.min() <= part.max() <= 9 and is_whole(part):
+            codes = [str(code - 1) for code in np.flatnonzero(np.bincount(part.astype(np.int8) + 1))]
         else:
             return []
     return codes if len(part) > len(codes) else []

@@ -43,6 +43,7 @@ def _hashes(ids: Any) -> Any:
 def _repeats(keys: Any) -> Any:
     """For each key, how often it has come before."""
     order = keys.argsort(kind="stable")
-    repeats, ranked = np.empty(len(keys), np.uint64), keys[order]
+    ranked = keys[order]
+    repeats = np.empty(len(keys), np.uint64)
     repeats[order] = np.arange(len(keys)) - ranked.searchsorted(ranked)
     return repeats

@@ -19,7 +19,7 @@ from legation_envoy.readers.tables.totals import find_totals, report_stray_rows,
 from legation_envoy.readers.threads import on_all_cores
 from legation_shared.errors import ConfigError, choices
 
-_FLOAT32_WHOLE = 2**24  # from here on, float32 rounds whole numbers
+FLOAT32_WHOLE = 2**24  # from here on, float32 rounds whole numbers
 
 
 class Contents:
@@ -49,11 +49,16 @@ class Contents:
         self.target: Values | None = values.pop() if settings.target else None
         self.columns: list[Values] = values
 
+    @property
+    def with_target(self) -> list[Values]:
+        """All the columns, with any target last."""
+        return [*self.columns, self.target] if self.target else self.columns
+
     def _length(self) -> int:
         return sum(sheet.length for sheet in self._sheets)
 
     def _convert_all(self) -> list[Values]:
-        """The target comes last."""
+        """Converts every column. The target comes last."""
         settings = self._settings
         columns = [settings.declared(column) for column in settings.columns or self._all_columns()]
         if settings.target:
@@ -98,7 +103,8 @@ class Contents:
 
     def _check_names(self, columns: list[Column]) -> None:
         names = [column.name for column in columns]
-        for name in sorted((self._settings.text | self._settings.floats) - set(map(folded, names))):
+        if unread := (self._settings.text | self._settings.floats) - set(map(folded, names)):
+            name = min(unread)
             raise ConfigError(f'text or floats names "{name}", which is not read. {choices(name, names)}')
         absent = Problems()
         for sheet, column in itertools.product(self._sheets, columns):
@@ -180,7 +186,7 @@ class Contents:
         largest = max(np.fmax.reduce(values.data, initial=0), -np.fmin.reduce(values.data, initial=0))
         if largest > (limit := np.finfo(self._settings.dtype).max):
             converter.complain(abs(values.data) > limit, "that is too large. Correct it, or set dtype: float64.")
-        return largest > _FLOAT32_WHOLE
+        return largest > FLOAT32_WHOLE
 
     def _check_marks(self, sheet: Sheet, columns: list[Column]) -> None:
         """Asks what 1.250 means, unless `thousands` or any other number in the file tells."""
@@ -198,7 +204,8 @@ class Contents:
             if example and notation.suggests_thousands(cells, sheet.separator):
                 doubted.append((column, cells, example))
         for column, cells, example in doubted:
-            mark, other = notation.decimal, "," if notation.decimal == "." else "."
+            mark = notation.decimal
+            other = "," if mark == "." else "."
             row = cells.texts.index(example).as_py()
             self._problems.add(
                 f'{sheet.where(row)}: "{column.source}" is {example!r}, where "{mark}" could mark thousands or '

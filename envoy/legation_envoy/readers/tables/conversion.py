@@ -23,7 +23,8 @@ NO_VALUE = ("", "NA", "N/A", "NaN", "#N/A", "na", "n/a", "nan", "NAN")  # not "N
 LIKELY_MISSING = r"null|none|nil|-?nan|n\.?a\.?|n/a|n\.?d\.?|k\.? ?a\.?|unknown|unbekannt|missing|#n/a|#nv|\\n|[-–.?]*"
 NUMBER_LIKE = r"[-+−<>≤≥~= ]*[\d.,'’ \x{a0}\x{202f}]*\d[.,]? ?%?"
 _UNKNOWN = -2  # the code of a cell that is none of the levels
-_EXACT_FLOATS = 2**53
+_EXACT_FLOATS = 2**53  # from here on, float64 rounds whole numbers
+_LEVELS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Converter:
         return replace(nothing, data=np.concatenate([parquet.stored_values(cells.array) for _, cells in self._parts]))
 
     def convert(self, column: Column) -> Values:
-        """`column` is the one given at first, with its type decided."""
+        """Converts the cells. `column` is the one given at first, with its type decided."""
         is_declared = self._column.type != "undeclared"
         if column.type == "number":
             refused = self._refuse_types(
@@ -144,7 +145,8 @@ class Converter:
 
     def _number(self, column: Column) -> tuple[Any, Any]:
         values = self.numbers()
-        gaps = self._is_missing(column, wrong := ~np.isfinite(values))
+        wrong = ~np.isfinite(values)
+        gaps = self._is_missing(column, wrong)
         self.complain(wrong & ~gaps, self._why_no_number)
         if column.missing:
             codes = Cells(pa.chunked_array([column.missing]))
@@ -159,9 +161,10 @@ class Converter:
         return values, gaps
 
     def _exact(self, values: Any, gaps: Any) -> Any:
-        """As int64 if they are written as whole numbers. One that would be rounded is refused."""
-        large, texts = abs(values) >= _EXACT_FLOATS, self.texts()
-        written = [Decimal(text or "0.5") for text in self._notation.plain(texts.filter(large)).to_pylist()]
+        """Large values as int64, if they are written as whole numbers. One that would be rounded is refused."""
+        large = abs(values) >= _EXACT_FLOATS
+        texts = self._notation.plain(self.texts().filter(large)).to_pylist()
+        written = [Decimal(text or "0.5") for text in texts]  # text that is no plain number counts as a fraction
         if any(number.as_tuple().exponent != 0 for number in written) or (values[~gaps] % 1).any():
             return values
         if not gaps.any() and self._column.type == "undeclared" and all(abs(number) < 2**63 for number in written):
@@ -194,7 +197,7 @@ class Converter:
 
         found, which = distinct(self.texts())
         codes = np.array(list(map(code, found)), np.int16)[which]
-        known = ", ".join(list(column.codes)[:20]) + (", ..." if len(column.codes) > 20 else "")
+        known = ", ".join(list(column.codes)[:_LEVELS_SHOWN]) + (", ..." if len(column.codes) > _LEVELS_SHOWN else "")
         self.complain(codes == _UNKNOWN, f"expected one of {known}. Correct it, or add it to the levels or classes.")
         return np.maximum(codes, MISSING), codes == MISSING
 
@@ -222,11 +225,8 @@ class Converter:
         is_kept = column.type == "text" and (self._column.type == "text" or any(self.types()))
         chunks = []
         for _, cells in self._parts:
-            chunks += (
-                pc.fill_null(cells.array, "").chunks
-                if is_kept and cells.typed and cells.is_text
-                else cells.texts.chunks
-            )
+            own = pc.fill_null(cells.array, "") if is_kept and cells.typed and cells.is_text else cells.texts
+            chunks += own.chunks
         texts = pa.chunked_array(chunks, pa.string())
         gaps = as_numpy(pc.is_in(texts, pa.array([*([""] if is_kept else NO_VALUE), *column.missing])))
         return np.where(gaps, "", as_numpy(texts)), gaps

@@ -23,7 +23,7 @@ _PLAIN_TYPES: tuple[set[type], ...] = ({int}, {float}, {int, float}, {bool}, {st
 
 
 def read_query(database: Path | str, query: str, password_env: str | None) -> Sheet:
-    """`database` is a SQLite file or a URL. Nothing that the query does is committed."""
+    """Runs the query. `database` is a SQLite file or a URL. Nothing that the query does is committed."""
     password = _password(password_env)
     try:
         with needing("sql"):
@@ -58,9 +58,11 @@ def _engine(database: Path | str, password: str | None) -> Any:
     if isinstance(database, Path):
         uri = f"{database.as_uri()}?mode=ro"
         return sqlalchemy.create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=pool)
-    url, arguments = sqlalchemy.make_url(database).set(password=password), {}
+    url = sqlalchemy.make_url(database).set(password=password)
+    arguments = {}
     if url.drivername in ("postgres", "postgresql"):
-        url, arguments = url.set(drivername="postgresql+psycopg"), {"connect_timeout": _CONNECT_SECONDS}
+        url = url.set(drivername="postgresql+psycopg")
+        arguments["connect_timeout"] = _CONNECT_SECONDS
     return sqlalchemy.create_engine(url, connect_args=arguments, poolclass=pool)
 
 

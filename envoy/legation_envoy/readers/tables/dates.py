@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from legation_envoy.readers.tables.dictionary import ISO_DATE, SERIAL_DATE
 from legation_envoy.readers.tables.sheets import distinct
 
+_SERIAL_ZERO = datetime.date(1899, 12, 30)  # from which spreadsheets count days
 _TIME = r"(,? +|T)\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([AaPp][Mm])? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?$"
 
 
@@ -33,9 +34,9 @@ def read_dates(texts: Any, pattern: str, latest: datetime.date | None) -> Any:
 
 
 def parse_date(text: str, pattern: str) -> datetime.date | None:
-    """Also takes 2024-03-01, which is how workbooks, Parquet and databases give theirs."""
+    """Reads a date in that format or as 2024-03-01, which is how workbooks, Parquet and databases give theirs."""
     if pattern == SERIAL_DATE and (days := re.fullmatch(r"(\d{3,5})([.,]\d+)?", text)):
-        return datetime.date(1899, 12, 30) + datetime.timedelta(int(days[1]))
+        return _SERIAL_ZERO + datetime.timedelta(int(days[1]))
     for form in (pattern, ISO_DATE):
         with suppress(ValueError):
             time = datetime.datetime.strptime(text, form)
@@ -45,7 +46,11 @@ def parse_date(text: str, pattern: str) -> datetime.date | None:
 
 
 def _up_to(date: datetime.date, latest: datetime.date) -> datetime.date | None:
-    centuries = (latest.year - date.year - ((date.month, date.day) > (latest.month, latest.day))) // 100
+    """Moves a date by whole centuries, to the last such day up to `latest`."""
+    years = latest.year - date.year
+    if (date.month, date.day) > (latest.month, latest.day):
+        years -= 1
+    centuries = years // 100
     try:
         return date.replace(year=date.year + 100 * centuries)
     except ValueError:  # 29 February 1900

@@ -70,7 +70,8 @@ def _with_fractions(rows: list[_Row], layout: Layout) -> tuple[int, ...]:
 
 
 def _first_lines(path: Path, encoding: str) -> list[str]:
-    lines, size = list[str](), 0
+    lines: list[str] = []
+    size = 0
     with open_text(path, encoding) as file:
         while len(lines) < _FIRST_LINES and size < MAX_ROW_BYTES and (line := file.readline(MAX_ROW_BYTES)):
             lines.append(line)
@@ -80,7 +81,8 @@ def _first_lines(path: Path, encoding: str) -> list[str]:
 
 
 def _first_rows(lines: list[str], separator: str, quotes: bool) -> list[_Row]:
-    reader, rows = cells_of(iter(lines), separator, quotes), list[_Row]()
+    reader = cells_of(iter(lines), separator, quotes)
+    rows: list[_Row] = []
     with suppress(csv.Error):  # a cell past the limit, as after an open quote
         for cells in reader:
             if any(trimmed := [cell.strip(BLANK) for cell in cells]):

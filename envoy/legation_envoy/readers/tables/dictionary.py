@@ -84,7 +84,8 @@ def _parse(name: str, entry: Any) -> Column:
     for key in entry:
         if key not in _KEYS:
             raise ConfigError(f'columns.{name} has the unknown key "{key}". {choices(key, _KEYS)}')
-    kind, source = _type_of(name, entry), str(entry.get("from") or name)
+    kind = _type_of(name, entry)
+    source = str(entry.get("from") or name)
     codes = entry.get("missing", [])
     missing = tuple(map(_text, codes if isinstance(codes, list | tuple) else [codes]))
     if kind == "levels":
@@ -100,7 +101,7 @@ def _parse(name: str, entry: Any) -> Column:
 
 
 def _type_of(name: str, entry: Mapping[str, Any]) -> Type:
-    implied = "levels" if "levels" in entry else "date" if "date" in entry else "number"
+    implied = next((key for key in ("levels", "date") if key in entry), "number")
     given = folded(entry.get("type", implied))
     kind = next((kind for kind in _TYPES if kind == given), None)
     if kind is None:
@@ -139,5 +140,5 @@ def _date_format(name: str, given: Any) -> str:
 
 
 def _text(value: Any) -> str:
-    """YAML reads `null` and `NULL` as None, also where they stand for that text."""
+    """A scalar as text. YAML reads `null` and `NULL` as None, also where they stand for that text."""
     return "null" if value is None else str(value).strip()

@@ -52,7 +52,8 @@ def find_header(label: str, rows: list[Row], expected: set[str], is_vouched: boo
         at = named.index(max(named))
         return Header(at, without_empty_end(rows[at]), True)
     # Where pandas wrote its index, the first column has no name.
-    at = next((at for at, row in enumerate(rows) if filled[at] + (not row[0] and filled[at] > 1) >= full), 0)
+    with_index = [count + 1 if count > 1 and not row[0] else count for row, count in zip(rows, filled, strict=True)]
+    at = next((at for at, count in enumerate(with_index) if count >= full), 0)
     if not rows or (all(is_number(cell) for cell in rows[at] if cell) and not is_vouched):
         raise HeaderInDoubt(
             f"{label} has no header that names each of its columns. Add one, or look for a row with more cells than "

@@ -106,8 +106,10 @@ def _null_where(texts: Any, mask: Any) -> Any:
 
 
 def _floats(array: Any) -> Any:
-    """Chunk by chunk, so that each is copied while it is still in a core's cache."""
-    values, start = np.empty(len(array)), 0
+    """Converts to float64 chunk by chunk, so that each is copied while it is still in a core's cache."""
+    values = np.empty(len(array))
+    start = 0
     for chunk in getattr(array, "chunks", [array]):
-        values[start : (start := start + len(chunk))] = as_numpy(chunk.cast(pa.float64(), safe=False))
+        values[start : start + len(chunk)] = as_numpy(chunk.cast(pa.float64(), safe=False))
+        start += len(chunk)
     return values

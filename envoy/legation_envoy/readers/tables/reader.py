@@ -103,17 +103,19 @@ class Table(Reader):
         return {column.name for column in self._settings.columns}
 
     def _keys(self, dataset_type: str, records: Records, by: str) -> Any:
-        """A column that is not served is read for this."""
+        """The column `by` as text. If it is not served, it is read for this."""
         from legation_envoy.readers.tables import contents, rows
 
         served = [values for values in self._rows[dataset_type].values if folded(values.column.name) == folded(by)]
+        if served:
+            return rows.texts_of(served[0])
         sources = {dataset_type: self._sources[dataset_type]}
-        return rows.texts_of((served or contents.Contents(sources, self._settings_for({by: "id"})).columns)[0])
+        return rows.texts_of(contents.Contents(sources, self._settings_for({by: "id"})).columns[0])
 
     def summary(self) -> list[str]:
         from legation_envoy.readers.tables.summary import summarise
 
-        lines = summarise([*self._contents.columns, *filter(None, [self._contents.target])])
+        lines = summarise(self._contents.with_target)
         if self._contents.skipped:
             lines.append(f"skipped:      {self._contents.skipped:,} row(s)")
         if self._contents.target:

@@ -20,11 +20,12 @@ from legation_shared.encoding import encode
 from legation_shared.errors import ConfigError
 from legation_shared.order.indices import Indices
 
+FIRST_LOOK = 100  # rows, which often settle a question about a whole column
 _BLOCK_ROWS = 8192  # of the vectors, which stay in a core's cache while their columns are filled
 
 
 def features(contents: Contents, settings: Settings) -> list[Values]:
-    """In the vector's order. That of a dictionary is by name, so that sites need not agree on an order."""
+    """The columns of the vector, in order. A dictionary's go by name, so that sites need not agree on an order."""
     found = [values for values in contents.columns if values.column.is_feature]
     return sorted(found, key=lambda values: folded(values.column.name)) if settings.is_dictionary else found
 
@@ -43,11 +44,14 @@ def vectors(columns: list[Values], settings: Settings) -> Any:
     matrix = np.empty((len(columns[0].data), len(feature_names(columns))), settings.dtype)
 
     def fill(start: int) -> None:
-        rows, at = slice(start, start + _BLOCK_ROWS), 0
+        rows = slice(start, start + _BLOCK_ROWS)
+        at = 0
         by_feature = np.empty(matrix[rows].shape[::-1], settings.dtype)
         for values in columns:
-            width, data = len(values.column.levels) or 1, values.data[rows]
-            own = by_feature[at : (at := at + width)]
+            data = values.data[rows]
+            width = len(values.column.levels) or 1
+            own = by_feature[at : at + width]
+            at += width
             own[:] = data == np.arange(width)[:, None] if values.column.levels else data.astype(float, copy=False)
             if settings.missing is not None:
                 own[:, values.gaps[rows]] = settings.missing
@@ -67,9 +71,9 @@ def labels(contents: Contents, settings: Settings) -> Any:
 
 
 def is_whole(data: Any) -> bool:
-    return data.dtype.kind == "i" or all(
-        ((part == np.rint(part)) & (abs(part) < 2.0**63)).all() for part in (data[:100], data)
-    )
+    if data.dtype.kind == "i":
+        return True
+    return all(((part == np.rint(part)) & (abs(part) < 2.0**63)).all() for part in (data[:FIRST_LOOK], data))
 
 
 def _field(values: Values, settings: Settings) -> Any:
@@ -108,7 +112,7 @@ class TableRows(Records):
 
     def __init__(self, contents: Contents, settings: Settings, pairs: tuple[Any, Any] | None, part: slice) -> None:
         """`pairs` are the vectors and labels of all the table's rows, if it has a target."""
-        every = [*contents.columns, *filter(None, [contents.target])]
+        every = contents.with_target
         self.values = [Values(values.column, values.data[part], values.gaps[part]) for values in every]
         # What its samples leave out does not leave as a table either.
         self._shown = [values for values in self.values if not pairs or values.column.is_feature]
@@ -126,7 +130,7 @@ class TableRows(Records):
 
     @cached_property
     def version(self) -> str:  # type: ignore[override]
-        """Only a fingerprint needs it."""
+        """A digest of the samples. It is made late, as only a fingerprint needs it."""
         digest = hashlib.sha256()
         arrays = self._pairs or [array[self._part] for array in self._fields.arrays.values()]
         for buffer in encode([array.tolist() if array.dtype == object else array for array in arrays]):
@@ -143,7 +147,7 @@ class TableRows(Records):
 
     @cached_property
     def _fields(self) -> Fields:
-        """Over all datasets, so that they share their dtypes."""
+        """The shown columns over all datasets, so that they share their dtypes."""
         shown = {values.column.name for values in self._shown}
         return Fields([values for values in self._whole if values.column.name in shown], self._settings)
 

@@ -50,7 +50,8 @@ class Settings:
             raise ConfigError(f"missing is {missing!r}; expected a number. A column's codes for missing go in columns.")
         if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
             raise ConfigError(f'separator is {separator!r}; expected one character, such as ";" or "\\t".')
-        is_dictionary, named = isinstance(columns, Mapping), parse_columns(columns)
+        is_dictionary = isinstance(columns, Mapping)
+        named = parse_columns(columns)
         if is_dictionary and text:
             raise ConfigError("text is set beside a dictionary. Give those columns type: text there.")
         last = None if target is None else _target(str(target), named, is_dictionary, classes)
@@ -69,7 +70,12 @@ class Settings:
             missing=missing,
             notation=notation,
             layout=Layout(
-                expected, encoding, separator, quotes, False, None if skip else notation.decimal, never_floats
+                expected=expected,
+                encoding=encoding,
+                separator=separator,
+                quotes=quotes,
+                decimal=None if skip else notation.decimal,
+                never_floats=never_floats,
             ),
             skip=None if skip is None else as_list(skip),
             dtype=dtype,

@@ -107,7 +107,7 @@ class Sheet:
 
 
 def name_key(name: str) -> str:
-    """Names match in any letter case, and with a line break or an underscore for a space."""
+    """The key by which names match: in any letter case, and with a line break or an underscore for a space."""
     return re.sub(r"[\s_]+", " ", folded(name))
 
 

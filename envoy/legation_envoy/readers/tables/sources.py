@@ -57,7 +57,7 @@ class Source:
         return place, self.sheet and self.sheet.casefold(), self.query and tuple(self.query.split())
 
     def read(self, layout: Layout) -> "Sheet":
-        """Each format is imported only here, since each needs a package of its own."""
+        """Reads the rows. Each format is imported only here, since each needs a package of its own."""
         if self.query is not None:
             from legation_envoy.readers.tables.database import read_query
 
@@ -90,7 +90,7 @@ def is_url(path: Any) -> bool:
 
 
 def find_sources(paths: dict[str, Any], sheet: Any, query: Any, password_env: str | None) -> dict[str, list[Source]]:
-    """For each dataset. Where `sheet` or `query` is given by dataset, one path serves them all."""
+    """The sources of each dataset. Where `sheet` or `query` is given by dataset, one path serves them all."""
     names = next((list(map(str, given)) for given in (sheet, query) if isinstance(given, Mapping)), list(paths))
     if list(paths) != ["train"] and set(paths) != set(names):
         raise ConfigError(f"sheet or query is for {names}, but path for {list(paths)}. Give both alike.")

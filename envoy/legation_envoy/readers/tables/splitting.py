@@ -54,7 +54,7 @@ def cells_of(lines: Iterator[str], separator: str, quotes: bool) -> Any:
 
 
 def split(body: Body, quotes: bool | None, starts_with_quotes: bool) -> Split:
-    """`quotes` is what the config says of them. Splitting is faster where there is none."""
+    """Splits the body into columns, which is faster without quotes. `quotes` is what the config says of them."""
     parsed = _Parsed(body, quotes=starts_with_quotes)
     if parsed.text.has_quote and not starts_with_quotes and quotes is not False:
         parsed = _Parsed(body, quotes=True)
@@ -96,8 +96,9 @@ class _Text:
 
     def read(self, size: int) -> bytes:
         text = self._file.read(size)
-        if not text:
-            text, self._last_row = self._last_row and "\n" * (not self._ends_a_line) + self._last_row, ""
+        if not text and self._last_row:
+            text = self._last_row if self._ends_a_line else f"\n{self._last_row}"
+            self._last_row = ""
         self._ends_a_line = text.endswith(("\r", "\n"))
         self.has_quote |= '"' in text
         if self._counts_lines:
@@ -128,8 +129,9 @@ class _Parsed:
             ) from None
 
     def _parse(self, carefully: bool, floats: tuple[int, ...] = ()) -> Any:
-        """Only without threads does Arrow number the rows that it sets aside."""
-        body, names = self._body, list(map(str, range(self._body.width)))
+        """Has Arrow read the file. `carefully` uses no threads, as only then does it number the rows set aside."""
+        body = self._body
+        names = list(map(str, range(body.width)))
         block_size = MAX_ROW_BYTES if carefully else _BLOCK_BYTES
         reading = pyarrow.csv.ReadOptions(use_threads=not carefully, block_size=block_size, column_names=names)
         parsing = pyarrow.csv.ParseOptions(
@@ -157,7 +159,8 @@ class _Parsed:
         """Puts the odd rows back in their places. All their further cells are joined in one column."""
         if not self.odd:
             return table
-        table, width = table.append_column("further", pa.repeat("", len(table))), self._body.width
+        table = table.append_column("further", pa.repeat("", len(table)))
+        width = self._body.width
         rows = [[*cells[:width], *[""] * (width - len(cells)), "".join(cells[width:])] for cells in self.odd.values()]
         odd = pa.table(list(map(pa.array, zip(*rows, strict=True))), table.column_names)
         numbers = np.concatenate([np.delete(np.arange(len(table) + len(odd)), list(self.odd)), list(self.odd)])
@@ -174,10 +177,12 @@ def _refuse_doubtful_quotes(body: Body, table: Any, lines: Any, breaks: Any) -> 
         rows = zip(*(column.cast(pa.string()).fill_null("").to_pylist() for column in columns), strict=True)
         doubted = (at for at, row in zip(spanning, rows, strict=True) if _could_be_rows(row, usual, body.separator))
         found += itertools.islice(doubted, 1)
-    for column in _texts(table) if body.separator == "\t" else ():
-        found += list(true_at(pc.match_substring(column, "\t"))[:1])
+    if body.separator == "\t":
+        for column in _texts(table):
+            found += list(true_at(pc.match_substring(column, "\t"))[:1])
     if found:
-        first = lines[row := min(found)]
+        row = min(found)
+        first = lines[row]
         raise ConfigError(
             f"{body.path}: lines {first} to {first + breaks[row]} could be several rows or cells, or hold a line break "
             'or tab between quotes ("). Set quotes: false if quotes are part of the text, or quotes: true if they '

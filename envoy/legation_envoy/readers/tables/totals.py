@@ -69,7 +69,7 @@ def find_totals(sheet: Sheet, notation: Notation, levels: set[str]) -> list[int]
 
 
 def _is_total(sheet: Sheet, notation: Notation, row: int, cells: list[str]) -> bool:
-    """A word is not enough, as "Total" can be a kind of surgery. The row must add up, or not be like a record."""
+    """Whether a row is called a total, and adds up or is unlike a record. "Total" can also be a kind of surgery."""
     label = first_filled(cells)
     is_the_word = re.fullmatch(_WORDS, label, re.IGNORECASE)
     if not (is_the_word or re.search(rf"\b{_SUMS}\b", label, re.IGNORECASE)):
@@ -88,7 +88,8 @@ def _count_sums(sheet: Sheet, notation: Notation, start: int, row: int) -> int:
     for cells in sheet.columns:
         if np.isfinite(total := notation.numbers(cells.take([row]))[0]):
             above = np.nan_to_num(notation.numbers(cells)[start:row])
-            count += bool(np.count_nonzero(above) > 1 and np.isclose(above.sum(), total, rtol=1e-6, atol=0.005))
+            if np.count_nonzero(above) > 1 and np.isclose(above.sum(), total, rtol=1e-6, atol=0.005):
+                count += 1
     return count
 
 

@@ -26,7 +26,8 @@ def read_workbook(path: Path, name: str | None, layout: Layout) -> Sheet:
             name, rows = _chosen(path, book, name, layout.expected)
     except calamine.CalamineError as error:
         raise ConfigError(f"Cannot read {path}: {error}. Save it again as .xlsx, without a password.") from None
-    label, first_rows = f'{path}, sheet "{name}"', _first_rows(rows)
+    label = f'{path}, sheet "{name}"'
+    first_rows = _first_rows(rows)
     header = find_header(label, list(first_rows), layout.expected, layout.is_vouched)
     places, body = list(rows)[header.at + 1 :], list(rows.values())[header.at + 1 :]
     columns = [mixed_cells([row[at] for row in body]) for at in range(len(first_rows[0]))]
