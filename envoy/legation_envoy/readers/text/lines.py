@@ -6,6 +6,7 @@ import json
 import os
 import struct
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -24,6 +25,7 @@ _BLOCK_BYTES = 1 << 20
 _SPAN = struct.Struct("<qi")  # where a line starts, and its size
 _SPANS = np.dtype([("start", "<i8"), ("size", "<i4")])
 _BOM = b"\xef\xbb\xbf"
+_SMALL_PACKED_BYTES = 1 << 14  # a packed file above this may unpack to too much to keep in memory
 
 
 class Inspector(Protocol):
@@ -36,7 +38,7 @@ class Inspector(Protocol):
 
 
 class Lines:
-    """Those that are not blank. A file that is packed, or not UTF-8, is read from a copy in the cache.
+    """A file's lines that are not blank. A file that is packed, or not UTF-8, is read from a copy in the cache.
 
     Attributes:
         findings: What the inspector found.
@@ -57,9 +59,12 @@ class Lines:
         return Lines, (self._path, self._encoding, self._inspector)  # open files cannot be sent to another process
 
     def _kept(self, kind: str, build: Callable[[IO[bytes]], None], how: str) -> Entry:
-        if self._path.stat().st_size >= SMALL_BYTES or (is_packed(self._path) and self._path.stat().st_size > 1 << 14):
+        """What `build` writes: in the cache for a large file, and otherwise in memory."""
+        size = self._path.stat().st_size
+        if size >= SMALL_BYTES or (is_packed(self._path) and size > _SMALL_PACKED_BYTES):
             return open_cached(kind, [self._path], build, how)
-        build(memory := io.BytesIO())
+        memory = io.BytesIO()
+        build(memory)
         return Entry(memory, memory.tell())
 
     def _write_copy(self, copy: IO[bytes]) -> None:
@@ -69,11 +74,18 @@ class Lines:
                 if copy.tell() > cache_limit():
                     raise over_limit(self._path)
 
-    def _open(self) -> Entry:
-        return self._copy or Entry(self._path.open("rb"), self._path.stat().st_size)
+    @contextmanager
+    def _open(self) -> Iterator[Entry]:
+        """The text in UTF-8: the copy, which stays open, or else the file itself."""
+        if self._copy:
+            yield self._copy
+        else:
+            with self._path.open("rb") as file:
+                yield Entry(file, self._path.stat().st_size)
 
     def _write_index(self, index: IO[bytes], inspector: Inspector | None) -> None:
-        checksum, number = Checksum(), 1
+        checksum = Checksum()
+        number = 1
         for offset, block in self._blocks():
             checksum = checksum.extended(block)
             pieces = block.splitlines(keepends=True)
@@ -97,39 +109,36 @@ class Lines:
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
         """Runs of whole lines, each with its offset."""
-        entry = self._open()
-        read = _reader(entry)
-        offset, wanted = len(_BOM) * (read(len(_BOM), 0) == _BOM), _BLOCK_BYTES
-        while offset < entry.size:
-            block = read(min(wanted, entry.size - offset), offset)
-            if not block:
-                raise changed(self._path)
-            is_last = offset + len(block) == entry.size
-            end = len(block) if is_last else max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
-            if end:
-                yield offset, block[:end]
-                offset, wanted = offset + end, _BLOCK_BYTES
-            elif (wanted := 2 * wanted) > MAX_LINE_BYTES:
-                raise ConfigError(
-                    f"{self._path} has a line of over {MAX_LINE_BYTES:,} bytes. Put each sample on its own."
-                )
-        if entry is not self._copy:
-            entry.file.close()
+        with self._open() as entry:
+            read = _reader(entry)
+            offset = len(_BOM) if read(len(_BOM), 0) == _BOM else 0
+            wanted = _BLOCK_BYTES
+            while offset < entry.size:
+                block = read(min(wanted, entry.size - offset), offset)
+                if not block:
+                    raise changed(self._path)
+                is_last = offset + len(block) == entry.size
+                end = len(block) if is_last else max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
+                if end:
+                    yield offset, block[:end]
+                    offset += end
+                    wanted = _BLOCK_BYTES
+                elif (wanted := 2 * wanted) > MAX_LINE_BYTES:
+                    raise ConfigError(
+                        f"{self._path} has a line of over {MAX_LINE_BYTES:,} bytes. Put each sample on its own."
+                    )
 
     def read(self, indices: Indices) -> list[bytes]:
-        """In UTF-8, with their line ends."""
+        """These lines in UTF-8, with their line ends."""
         self._stamp.check()
-        entry = self._open()
-        try:
+        with self._open() as entry:
             lines = self._read(_reader(entry), indices)
-        finally:
-            if entry is not self._copy:
-                entry.file.close()
         self._stamp.check()
         return lines
 
     def _read(self, read: Callable[[int, int], bytes], indices: Indices) -> list[bytes]:
-        first, count, read_index = int(indices.min()), int(np.ptp(indices)) + 1, _reader(self._index)
+        first, count = int(indices.min()), int(np.ptp(indices)) + 1
+        read_index = _reader(self._index)
         if count <= 256 * len(indices) and count < 1 << 21:  # one read of the index costs less than one for each line
             spans = np.frombuffer(read_index(count * _SPAN.size, first * _SPAN.size), _SPANS)[indices - first]
         else:
@@ -137,7 +146,7 @@ class Lines:
             spans = np.frombuffer(b"".join(map(read_index, itertools.repeat(_SPAN.size), places)), _SPANS)
         starts, ends = spans["start"], spans["start"] + spans["size"]
         low, high = int(starts.min()), int(ends.max())
-        if high - low > 4 * int(spans["size"].sum()):
+        if high - low > 4 * int(spans["size"].sum()):  # they lie too far apart for one read
             return list(map(read, spans["size"].tolist(), starts.tolist()))
         block = read(high - low, low)
         return list(map(block.__getitem__, map(slice, (starts - low).tolist(), (ends - low).tolist())))
