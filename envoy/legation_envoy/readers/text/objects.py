@@ -10,6 +10,7 @@ from legation_shared.data.samples import MAX_NESTING, Rows, normalise
 from legation_shared.errors import ConfigError, InvalidArgument, SampleError
 
 MAX_FIELDS = 1000
+_MOST_FORMS = 10_000  # that are remembered, so that a line with the same keys and types is not noted again
 _GAP = "NoneType"
 _WORDS = {"str": "text", "int": "a number", "float": "a number", "long": "a number", "bool": "true or false"}
 _decode = json.JSONDecoder().decode
@@ -47,7 +48,7 @@ class Census:
     def _note(self, record: dict[str, Any], form: tuple[Any, ...], number: int) -> None:
         kinds = {key: {type(value).__name__: f"{self._path}, line {number}"} for key, value in record.items()}
         self._kinds = merged([self._kinds, kinds]) if self._forms else kinds
-        if len(self._forms) < 10_000:
+        if len(self._forms) < _MOST_FORMS:
             self._forms.add(form)
         if len(self._kinds) > MAX_FIELDS:
             raise ConfigError(

@@ -59,7 +59,8 @@ class Text(Reader):
         is_json = True in kinds
         if per not in ("line", "file") or (is_json and per == "file"):
             raise ConfigError(f'per is {per!r}; expected "line" or, for plain text, "file".')
-        self._encoding, self._per, self.reads_files = encoding, per, per == "file"
+        self._encoding, self._per = encoding, per
+        self.reads_files = per == "file"
         self._types: dict[str, str] | None = None
         if per == "line":
             inspector = objects.Census if is_json else None
@@ -103,7 +104,8 @@ class _AllLines(Records):
         self.length = int(self._starts[-1])
         self.version = hashlib.sha256(ascii([lines.checksum for lines in files]).encode()).hexdigest()
         if types is not None:
-            self.names, self.free = list(types), [key for key in types if types[key] == "nested"]
+            self.names = list(types)
+            self.free = [key for key in types if types[key] == "nested"]
 
     def read(self, indices: Indices) -> Rows:
         lines = self._read_lines(indices)
@@ -114,7 +116,8 @@ class _AllLines(Records):
     def _read_lines(self, indices: Indices) -> list[bytes]:
         if len(self._files) == 1:
             return self._files[0].read(indices)
-        owners, lines = self._starts.searchsorted(indices, "right") - 1, np.empty(len(indices), object)
+        owners = self._starts.searchsorted(indices, "right") - 1
+        lines = np.empty(len(indices), object)
         for owner in np.unique(owners):
             where = np.flatnonzero(owners == owner)
             lines[where] = np.fromiter(self._files[owner].read(indices[where] - self._starts[owner]), object)

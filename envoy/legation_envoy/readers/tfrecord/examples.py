@@ -14,7 +14,9 @@ from legation_envoy.readers.tfrecord.spans import joined, pieces, words
 from legation_protos.v1.example_pb2 import TfExample
 from legation_shared.order.indices import Indices
 
-_TAGS = {"string": 0x0A, "float32": 0x12, "int64": 0x1A}
+_FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A  # protobuf's tags for length-delimited fields of those numbers
+_TAGS = {"string": _FIELD_1, "float32": _FIELD_2, "int64": _FIELD_3}
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # odd, with well mixed bits
 _MAX_FEATURES = 4096
 
 
@@ -51,8 +53,9 @@ def messages(payloads: Iterable[bytes]) -> list[Any]:
 
 
 def column_of(features: Iterable[Any], key: str, dtype: str) -> Column:
-    """From protobuf's Feature messages, with None for those absent."""
-    counts, values = [], list[Any]()
+    """A column from protobuf's Feature messages, with None for those absent."""
+    counts = []
+    values: list[Any] = []
     for position, feature in enumerate(features):
         kind = feature and feature.WhichOneof("kind")
         if kind not in (None, dtype):
@@ -101,14 +104,16 @@ def _last_field(buffer: Any, at: Indices, stops: Indices, tag: int) -> Indices:
 
 def _entries(buffer: Any, starts: Indices, stops: Indices) -> tuple[Indices, Indices, Indices]:
     """Each feature of each record: whose it is, and where it starts and stops."""
-    owners, at, found = np.arange(len(starts)), _last_field(buffer, starts, stops, 0x0A), list[Any]()
+    owners = np.arange(len(starts))
+    at = _last_field(buffer, starts, stops, _FIELD_1)
+    found: list[Any] = []
     while len(found) < _MAX_FEATURES:
         if not (more := at < stops).all():
             _expect(at <= stops)
             owners, at, stops = owners[more], at[more], stops[more]
         if not len(owners) and found:
             return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]
-        start, at = _field(buffer, at, 0x0A)
+        start, at = _field(buffer, at, _FIELD_1)
         found.append((owners, start, at))
     raise _Unusual
 
@@ -117,15 +122,15 @@ def _which_keys(buffer: Any, starts: Indices, sizes: Indices, keys: list[bytes])
     """For each key in the buffer, its position among `keys`, or -1. A hash picks; the whole key confirms."""
     width = -(-max(map(len, keys)) // 8) or 1
     table = np.array(keys, f"S{8 * width}").view("<u8").reshape(len(keys), width).T
-    cells, masks = words(buffer, "<u8"), np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+    cells = words(buffer, "<u8")
+    masks = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
     found = [
         cells[np.minimum(starts + 8 * n, len(cells) - 1)] & masks.take(sizes - 8 * n, mode="clip") for n in range(width)
     ]
     known, seen = table[0], found[0]
     for number in range(1, width):
-        known, seen = (
-            value * np.uint64(0x9E3779B97F4A7C15) + more[number] for value, more in ((known, table), (seen, found))
-        )
+        known = known * _HASH_FACTOR + table[number]
+        seen = seen * _HASH_FACTOR + found[number]
     if len(set(known.tolist())) < len(keys):
         raise _Unusual
     order = known.argsort()
@@ -145,22 +150,26 @@ def _integers(data: Any, sizes: Indices) -> tuple[Indices, Any]:
     last = np.flatnonzero(~more)
     # For every byte, the number so far is built from the bytes before it, whole arrays at a time. Picking the
     # last byte of each number comes after that, as picking costs several times more.
-    low, inside, longest = data & 0x7F, more[:-1], 1
+    low = data & 0x7F
+    inside = more[:-1]
+    longest = 1
     numbers = low.astype(np.uint32)
     while inside.any():
-        if longest == 10:
+        if longest == 10:  # bytes, which hold 64 bits
             raise _Unusual
-        numbers = numbers.astype(np.uint64) if longest == 4 else numbers
+        if longest == 4:  # a fifth byte may not fit in 32 bits
+            numbers = numbers.astype(np.uint64)
         numbers[longest:] <<= inside.view(np.uint8) * np.uint8(7)
         numbers[longest:] |= low[:-longest] * inside.view(np.uint8)
-        inside, longest = inside[1:] & more[: -longest - 1], longest + 1
+        inside = inside[1:] & more[: -longest - 1]
+        longest += 1
     return np.diff(last.searchsorted(ends), prepend=0), numbers.take(last).astype(np.int64)
 
 
 def _column(buffer: Any, starts: Indices, stops: Indices, dtype: str) -> Column:
-    """From the places of one key's Feature messages, or -1 for the records that lack it."""
+    """A column from the places of one key's Feature messages, or -1 for the records that lack it."""
     counts, filled = np.full(len(starts), -1), np.arange(len(starts))
-    for tag in (_TAGS[dtype], 0x0A):  # the list, then its packed values or its one string
+    for tag in (_TAGS[dtype], _FIELD_1):  # the list, then its packed values or its one string
         if not (more := starts < stops).all():
             filled, starts, stops = filled[more], starts[more], stops[more]
         counts[filled] = 0
@@ -179,11 +188,11 @@ def _column(buffer: Any, starts: Indices, stops: Indices, dtype: str) -> Column:
 def parse_in_step(
     buffer: Any, starts: Indices, stops: Indices, dtypes: Mapping[str, str], only: bool = False
 ) -> dict[str, Column] | None:
-    """None where protobuf must decide. With `only`, also where a record has any other feature."""
+    """Parses all records at once. None where protobuf must decide or, with `only`, a record has any other feature."""
     try:
         owners, entry_starts, entry_stops = _entries(buffer, starts, stops)
-        key_starts, key_stops = _field(buffer, entry_starts, 0x0A)
-        value_starts = _last_field(buffer, key_stops, entry_stops, 0x12)
+        key_starts, key_stops = _field(buffer, entry_starts, _FIELD_1)
+        value_starts = _last_field(buffer, key_stops, entry_stops, _FIELD_2)
         keys = _which_keys(buffer, key_starts, key_stops - key_starts, [key.encode() for key in dtypes])
         if only and (keys < 0).any():
             return None

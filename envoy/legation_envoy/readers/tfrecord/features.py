@@ -49,7 +49,9 @@ def _fixed_shape(given: Any) -> tuple[int, ...]:
 
 def _refuse(wrong: Any, key: str, counts: Any, expected: str) -> None:
     if wrong.any():
-        if (count := counts[at := wrong.argmax()]) < 0:
+        at = wrong.argmax()
+        count = counts[at]
+        if count < 0:
             raise BadRecord(at, f'"{key}" is missing. Check the name, or give the feature a default')
         raise BadRecord(at, f'"{key}" has {count} value(s); expected {expected}. Declare its shape in features')
 
@@ -130,15 +132,15 @@ class RawFeature(Feature):
     def rows(self, key: str, column: Column) -> Rows:
         _refuse(column.counts != 1, key, column.counts, "one string")
         if isinstance(column.values, Spans):
-            sizes, data = column.values.stops - column.values.starts, joined(*column.values)
+            sizes = column.values.stops - column.values.starts
+            data = joined(*column.values)
         else:
-            sizes, data = (
-                np.array(list(map(len, column.values))),
-                np.frombuffer(bytearray().join(column.values), np.uint8),
-            )
+            sizes = np.array(list(map(len, column.values)))
+            data = np.frombuffer(bytearray().join(column.values), np.uint8)
         size = math.prod(self.shape) * self.element.itemsize
-        if (wrong := sizes % size != 0 if self.free else sizes != size).any():
-            expected = f"{'a multiple of ' * bool(self.free)}{size}"
+        wrong = sizes % size != 0 if self.free else sizes != size
+        if wrong.any():
+            expected = f"a multiple of {size}" if self.free else size
             raise BadRecord(wrong.argmax(), f'"{key}" has {sizes[wrong.argmax()]} bytes; expected {expected}')
         values = data.view(self.element).reshape(-1, *self.shape).astype(self.element.newbyteorder("="), copy=False)
         return _cut(values, sizes // size) if self.free else values
@@ -176,7 +178,8 @@ class SequenceFeature(Feature):
     def __init__(self, step: FixedLenFeature | VarLenFeature) -> None:
         if not isinstance(step, FixedLenFeature | VarLenFeature):
             raise ConfigError(f"A sequence's step is {step!r}; expected a FixedLenFeature or a VarLenFeature.")
-        self.step, self.free = step, (".values", ".lengths") if step.free else ("",)
+        self.step = step
+        self.free = (".values", ".lengths") if step.free else ("",)
 
     def sequences(self, key: str, examples: list[Any]) -> Rows:
         found = [getattr(example.sequences.by_name.get(key), "steps", ()) for example in examples]

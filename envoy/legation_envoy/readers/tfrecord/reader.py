@@ -106,12 +106,13 @@ class _Examples(Records):
             raise SampleError(f"{self._records.where(indices[error.position])}: {error.cause}.") from None
 
     def census(self, most: int | None = None) -> Census:
-        """Of the first `most` records, or of all."""
+        """The census of the first `most` records, or of all."""
 
         def count() -> bytes:
             census = Census()
             for block in self._records.blocks(_CENSUS_BYTES):
-                with self._naming(indices := block[:most]):
+                indices = block[:most]
+                with self._naming(indices):
                     census.add(*self._records.payloads(indices))
                 if most:
                     break
@@ -125,7 +126,8 @@ class _Examples(Records):
             return pieces(*payloads)
         with self._naming(indices):
             in_step = len(indices) >= _IN_STEP_FROM and len(self._dtypes) == len(self._features)
-            if not (columns := parse_in_step(*payloads, self._dtypes) if in_step else None):
+            columns = parse_in_step(*payloads, self._dtypes) if in_step else None
+            if not columns:
                 examples = messages(pieces(*payloads))
                 columns = parse_each(examples, self._dtypes)
             return {

@@ -61,7 +61,8 @@ def describe(headers: list[Any]) -> Volume:
     grids = np.array([[h.Rows, h.Columns, *h.PixelSpacing, *h.ImageOrientationPatient] for h in headers], float)
     if not np.allclose(grids, grids[0], rtol=0, atol=1e-3):
         raise ConfigError(f"{label} has slices of different sizes or directions. Keep those of one volume.")
-    row_gap, column_gap, along_row, along_column = grids[0, 2], grids[0, 3], grids[0, 4:7], grids[0, 7:]
+    row_gap, column_gap = grids[0, 2:4]
+    along_row, along_column = grids[0, 4:7], grids[0, 7:]
     normal = np.cross(along_row, along_column)
     positions = np.array([header.ImagePositionPatient for header in headers], float)
     order = np.argsort(positions @ normal, kind="stable")
@@ -71,7 +72,8 @@ def describe(headers: list[Any]) -> Volume:
     affine[:3] = np.column_stack([step, along_column * row_gap, along_row * column_gap, positions[0]])
     if not is_sound(affine):
         raise ConfigError(f"{label} has an impossible orientation or spacing. {_CONVERT}")
-    files, shape = [headers[at].filename for at in order], [len(headers), first.Rows, first.Columns]
+    files = [headers[at].filename for at in order]
+    shape = [len(headers), first.Rows, first.Columns]
     return Volume(files, "DICOM", shape, (_TO_RAS @ affine).tolist(), str(first.get("PatientID") or ""))
 
 

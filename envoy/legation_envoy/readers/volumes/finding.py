@@ -24,7 +24,7 @@ _UNREADABLE = (".nrrd", ".mha", ".mhd", ".mgz", ".mnc", ".hdr", ".npz")  # skipp
 
 
 def find_volumes(given: Any, problems: list[str]) -> dict[str, Volume]:
-    """By relative name, in order. A series has the name of its folder. What is wrong is added to `problems`."""
+    """The volumes by relative name, in order. A series has its folder's name. What is wrong is added to `problems`."""
     if isinstance(given, str | os.PathLike) and (path := Path(given).expanduser().absolute()).is_file():
         files = {plain_name(path.name): str(path)}
     else:
@@ -60,10 +60,12 @@ def _described(files: dict[str, str], root: Path, problems: list[str]) -> Iterat
     slices = defaultdict[str, list[Any]](list)
     for name, path in files.items():
         with _noting(path, problems):
-            if not name.lower().endswith(SUFFIXES):
-                slices[name.rpartition("/")[0]] += filter(None, [dicom.read_header(path)])
+            if name.lower().endswith(".npy"):
+                yield name, _bounded(_describe_array(path))
+            elif name.lower().endswith(SUFFIXES):
+                yield name, _bounded(nifti.describe(path))
             else:
-                yield name, _bounded(_describe_array(path) if name.lower().endswith(".npy") else nifti.describe(path))
+                slices[name.rpartition("/")[0]] += filter(None, [dicom.read_header(path)])
     folders: dict[str, str] = {}
     for folder, headers in slices.items():
         series = dicom.by_series(headers)

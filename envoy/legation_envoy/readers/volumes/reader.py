@@ -54,7 +54,8 @@ class Volumes(FolderReader):
         super().__init__(path, masks, labels, shard_id, num_shards, description)
         if dtype not in _DTYPES:
             raise ConfigError(f"dtype is {dtype!r}; expected one of {', '.join(_DTYPES)}.")
-        self._dtype, problems = np.dtype(dtype), list[str]()
+        self._dtype = np.dtype(dtype)
+        problems: list[str] = []
         self._found = {name: finding.find_volumes(folder, problems) for name, folder in self._paths.items()}
         found_masks = {name: finding.find_volumes(folder, problems) for name, folder in self._masks.items()}
         _refuse(problems)

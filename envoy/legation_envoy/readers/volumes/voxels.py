@@ -61,7 +61,7 @@ class _Field:
 
 
 def _copy(values: Any, into: Any) -> None:
-    """Files store the first axis innermost. One plane at a time, that transposition stays within a core's cache."""
+    """Copies a large volume plane by plane. Files store the first axis innermost, and a plane fits a core's cache."""
     if values.ndim < 3 or values.nbytes < _CACHE_BYTES or abs(values.strides[-1]) == values.itemsize:
         into[...] = values
         return
@@ -71,7 +71,9 @@ def _copy(values: Any, into: Any) -> None:
 
 class Voxels(Records):
     def __init__(self, volumes: dict[str, Volume], masks: list[Volume], labels: Any, dtype: Any) -> None:
-        self._fields = [_Field(list(volumes.values()), dtype), *([_Field(masks, MASK_DTYPE)] if masks else [])]
+        self._fields = [_Field(list(volumes.values()), dtype)]
+        if masks:
+            self._fields.append(_Field(masks, MASK_DTYPE))
         self.length, self._labels = len(volumes), labels
         self.sample_shape = self._fields[0].shape
         self.target_shape = self._fields[1].shape if masks else ()
