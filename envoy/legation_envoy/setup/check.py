@@ -25,14 +25,16 @@ from legation_shared.streams.source import Block
 from legation_shared.text import printable
 from legation_shared.waiting import Changes
 
-_SHOWN = 3
+_SAMPLES_SHOWN = 3
 _PATHS_SHOWN = 8
 _TIMED_SECONDS = 0.3
 _FILES_AT_ONCE = 16
+_MOST_TIMED_SAMPLES = 1 << 15  # in one read
+_MOST_TIMED_BYTES = 16 << 20
 
 
 async def check_configs(paths: list[Path], quick: bool) -> None:
-    """`quick` leaves out the reading of every file."""
+    """Loads each config, and prints what it finds. `quick` leaves out the reading of every file."""
     for at, (path, config) in enumerate(load_configs(paths).items()):
         if at:
             print()
@@ -94,15 +96,17 @@ async def _read_every_file(gatherer: Gatherer, surveys: dict[str, Survey]) -> No
         except SampleError as error:
             if len(indices) == 1:
                 faults.append(printable(str(error).partition(": ")[2]))
-            for index in indices if len(indices) > 1 else ():
-                await try_samples(name, np.array([index]))
+            else:
+                for index in indices:
+                    await try_samples(name, np.array([index]))
 
     logging.disable(logging.WARNING)  # each fault would be logged as well
     try:
         with tqdm(total=sum(s.length for s in surveys.values()), unit="sample", delay=2, leave=False) as progress:
             for name, survey in surveys.items():
                 for start in range(0, survey.length, _FILES_AT_ONCE):
-                    await try_samples(name, indices := np.arange(start, min(start + _FILES_AT_ONCE, survey.length)))
+                    indices = np.arange(start, min(start + _FILES_AT_ONCE, survey.length))
+                    await try_samples(name, indices)
                     progress.update(len(indices))
     finally:
         logging.disable(logging.NOTSET)
@@ -113,11 +117,14 @@ async def _read_every_file(gatherer: Gatherer, surveys: dict[str, Survey]) -> No
 async def _try_dataset(read: Callable[[np.ndarray], Awaitable[list[Block]]], survey: Survey) -> None:
     for at, index in enumerate(np.unique(np.linspace(0, survey.length - 1, PROBES).astype(np.int64))):
         [part] = await read(np.array([index]))
-        if at < _SHOWN:
+        if at < _SAMPLES_SHOWN:
             print(f"  sample {index}: {format_structure(structure_of(unstack(part.rows)[0]))}")
-    random, samples, size, count, start = np.random.default_rng(0), 0, 0, 4, time.perf_counter()
+    random = np.random.default_rng(0)
+    samples = size = 0
+    count = 4
+    start = time.perf_counter()
     while (seconds := time.perf_counter() - start) < _TIMED_SECONDS:
         size += sum(part.size for part in await read(random.integers(survey.length, size=count)))
         samples += count
-        count = max(1, min(count * 2, 1 << 15, (16 << 20) * samples // size))
+        count = max(1, min(count * 2, _MOST_TIMED_SAMPLES, _MOST_TIMED_BYTES * samples // size))
     print(f"  read rate: {samples / seconds:,.0f} samples/s, {size / seconds / 1e6:,.1f} MB/s, in random order")

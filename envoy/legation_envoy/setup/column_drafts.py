@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from legation_envoy.readers.labels import folded, misspellings
+from legation_envoy.readers.tables.contents import FLOAT32_WHOLE
 from legation_envoy.readers.tables.conversion import LIKELY_MISSING, NO_VALUE, NUMBER_LIKE
 from legation_envoy.readers.tables.dates import parse_date, without_times
 from legation_envoy.readers.tables.dictionary import ISO_DATE, SERIAL_DATE
@@ -27,6 +28,8 @@ _CLEAR_DATES = (
     *(ISO_DATE, "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%d %B %Y", "%d-%b-%y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d. %m. %Y"),
 )
+_DATES = (*_CLEAR_DATES, *_DAY_FIRST, *_MONTH_FIRST, *_YEAR_FIRST)
+_LONGEST_LEVEL = 60  # characters
 _CODES_FOR_MISSING = (-9999, -999, -99, -9, -1, 99, 999, 9999, 99999)
 _WITH_UNIT = r"([$€£¥]) ?[-+]?\d[\d.,' ]*|[-+]?\d[\d.,'\s]*?\s?([%$€£¥]|kg|cm|mm|mg|ml|mmHg|EUR|USD|CHF|years)"
 
@@ -50,13 +53,16 @@ class ColumnDraft:
         self._texts = found.filter(~is_gap)
         self._filled = cells.take(np.flatnonzero(~is_gap[which]))
         self._rows = len(self._filled.array)
-        self.different, self.unit = len(self._texts), self._unit()
+        self.different = len(self._texts)
+        self.unit = self._unit()
 
     def _unit(self) -> str:
-        """One that stands with every number."""
+        """The unit that stands with every number, or "" if there is none."""
         found = [re.fullmatch(_WITH_UNIT, text) for text in self._texts[:200].to_pylist()]
         units = {match and (match[1] or match[2]) for match in found}
-        return units.pop() or "" if len(units) == 1 else ""
+        if len(units) != 1:
+            return ""
+        return units.pop() or ""
 
     def written_numbers(self) -> Any:
         """Its different texts that could be numbers, and whose marks therefore tell how numbers are written."""
@@ -96,9 +102,7 @@ class ColumnDraft:
         is_named = re.search(_DATE_WORDS, self.name.lower())
         if re.search("date|datum|dob", self.name.lower()) and matching(self._texts, r"[1-5]\d{4}([.,]\d+)?").all():
             return Entry({"date": SERIAL_DATE, **self._missing()}, "days as Excel counts them", bool(self._gaps))
-        patterns = [
-            p for p in (*_CLEAR_DATES, *_DAY_FIRST, *_MONTH_FIRST, *_YEAR_FIRST) if _share_of_dates(texts[:50], p) > 0.5
-        ]
+        patterns = [pattern for pattern in _DATES if _share_of_dates(texts[:50], pattern) > 0.5]
         if patterns == ["%Y%m%d"] and not (
             is_named or all(re.match("19|20", text) and parse_date(text, patterns[0]) for text in texts)
         ):
@@ -127,24 +131,13 @@ class ColumnDraft:
     def _number(self, numbers: Any, is_target: bool) -> Entry:
         present = np.unique(numbers[np.isfinite(numbers)])
         is_whole = bool((present == np.rint(present)).all())
-        all_differ = len(present) == self._rows
-        is_count = len(present) >= 10 and all_differ and (np.diff(present) == 1).all() and present[0] in (0, 1)
-        if (
-            is_whole
-            and not is_target
-            and (is_count or present[-1] >= 2**53 or (all_differ and _have_one_length(present)))
-        ):
+        if is_whole and not is_target and self._could_be_ids(present):
             return Entry({"type": "id"}, "looks like an id")
         codes = _codes_for_missing(present)
         keys = ({"unit": self.unit} if self.unit else {}) | self._missing(*(str(int(code)) for code in codes))
-        has_gaps, present = bool(self._gaps or codes), np.setdiff1d(present, codes)
-        if (
-            is_target
-            and is_whole
-            and len(present) <= 10
-            and abs(present).max() < 10
-            and matching(self._texts, r"-?\d+([.,]0+)?").all()
-        ):
+        has_gaps = bool(self._gaps or codes)
+        present = np.setdiff1d(present, codes)
+        if is_target and is_whole and self._could_be_classes(present):
             return Entry({"levels": list(map(int, present))} | keys, "labels count from 0 in this order", has_gaps)
         words = self._filled.texts.filter(~np.isfinite(numbers)).unique().to_pylist()
         if words:
@@ -154,12 +147,18 @@ class ColumnDraft:
             if self._questions.ask(Question("mixed", question, ("missing", "text"))) == "text":
                 return Entry({"type": "text"})
             return Entry(keys | {"missing": keys.get("missing", []) + words}, has_gaps=True)
-        return Entry(
-            keys,
-            "confirm that these stand for gaps" if codes else "",
-            has_gaps,
-            is_whole and abs(present).max() > 2**24,
-        )
+        note = "confirm that these stand for gaps" if codes else ""
+        return Entry(keys, note, has_gaps, is_large=is_whole and abs(present).max() > FLOAT32_WHOLE)
+
+    def _could_be_ids(self, present: Any) -> bool:
+        """Whether its whole numbers count the rows, or are too long to be measurements."""
+        all_differ = len(present) == self._rows
+        is_count = len(present) >= 10 and all_differ and (np.diff(present) == 1).all() and present[0] in (0, 1)
+        return bool(is_count or present[-1] >= 2**53 or (all_differ and _have_one_length(present)))
+
+    def _could_be_classes(self, present: Any) -> bool:
+        """Whether its whole numbers are a few single digits, written plainly."""
+        return bool(len(present) <= 10 and abs(present).max() < 10 and matching(self._texts, r"-?\d+([.,]0+)?").all())
 
     def _words(self, is_target: bool) -> Entry:
         # Among words, "none" and "unknown" are answers.
@@ -169,7 +168,9 @@ class ColumnDraft:
         self._gaps = [text for text in self._gaps if text not in answers]
         counts = {text: count for text, count in self._counts.items() if text not in self._gaps}
         spellings = {folded(text): text for text, _ in reversed(Counter(counts).most_common())}
-        is_few = len(spellings) <= min(MOST_LEVELS, sum(counts.values()) - 1) and max(map(len, counts)) <= 60
+        is_few = (
+            len(spellings) <= min(MOST_LEVELS, sum(counts.values()) - 1) and max(map(len, counts)) <= _LONGEST_LEVEL
+        )
         if not (is_few or is_target):
             is_code = matching(self._texts, r"[\w.-]*\d[\w.-]*").all() and len(counts) == self._rows > 2
             return Entry({"type": "id"}, "looks like an id") if is_code else Entry({"type": "text", **self._missing()})

@@ -21,16 +21,9 @@ from legation_shared.extras import needing
 
 _SPLITS = ("train", "val", "valid", "validation", "test")
 _LOOKED_AT = 2000  # files
+_STATISTICS_SUFFIXES = (".sav", ".zsav", ".dta", ".sas7bdat", ".xpt", ".rds", ".rdata")
 _TO_CONVERT = {
-    (
-        ".sav",
-        ".zsav",
-        ".dta",
-        ".sas7bdat",
-        ".xpt",
-        ".rds",
-        ".rdata",
-    ): "a statistics program's. Export it as CSV or Parquet",
+    _STATISTICS_SUFFIXES: "a statistics program's. Export it as CSV or Parquet",
     (".mdb", ".accdb"): "an Access database. Export its table as CSV or Excel",
     (".h5", ".hdf5", ".mat", ".pkl", ".pickle", ".pt"): "not read. Save it as .npy, or write a descriptor",
     (".nrrd", ".mha", ".mhd", ".mgz", ".mnc", ".hdr"): "a volume that is not read. Convert it to NIfTI",
@@ -40,7 +33,7 @@ _TO_CONVERT = {
 
 
 def detect(data: str, questions: Questions) -> Draft:
-    """`data` is a file, a folder or the URL of a database."""
+    """Drafts the config for `data`, which is a file, a folder or the URL of a database."""
     if is_url(data):
         return _table({"path": data, "query": questions.ask(Question("query", "Which SQL gives the rows?"))}, questions)
     root = Path(data).expanduser().absolute()
@@ -66,8 +59,8 @@ def detect(data: str, questions: Questions) -> Draft:
     if any_ends(*TEXT_SUFFIXES) and not any(".tfrec" in file.name.lower() for file in files):
         return draft_text(params, files, questions)
     for suffixes, what in _TO_CONVERT.items():
-        for file in [file for file in files if file.name.lower().endswith(suffixes)]:
-            raise ConfigError(f"{file} is {what}.")
+        if unread := [file for file in files if file.name.lower().endswith(suffixes)]:
+            raise ConfigError(f"{unread[0]} is {what}.")
     try:
         names = list(TFRecord(paths["train"]).features)
     except ConfigError as error:
@@ -125,10 +118,10 @@ def _are_samples(files: list[Path], questions: Questions) -> bool:
         return False
     if min(map(len, shapes)) < 3:
         return questions.given.get("npy") == "one"
+    if len({shape[1:] for shape in shapes}) > 1:
+        return True
     question = f"{files[0]} has the shape {shapes[0]}. Does each file hold one sample, or many?"
-    return (
-        len({shape[1:] for shape in shapes}) > 1 or questions.ask(Question("npy", question, ("one", "many"))) == "one"
-    )
+    return questions.ask(Question("npy", question, ("one", "many"))) == "one"
 
 
 def _arrays(paths: dict[str, Path]) -> dict[str, Any]:

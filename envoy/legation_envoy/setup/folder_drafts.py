@@ -17,6 +17,8 @@ from legation_shared.errors import ConfigError, SampleError
 from legation_shared.extras import needing
 
 _PAIRS = (("images", "masks"), ("images", "labels"), ("imagesTr", "labelsTr"))
+_IMAGES_MEASURED = 32
+_USUAL_SIZE = (224, 224)  # for images whose sizes differ
 _PATIENT_PATTERN = "A PATTERN THAT FINDS THE PATIENT IN A FILE NAME"
 
 
@@ -37,11 +39,12 @@ def draft_images(root: Path, paths: dict[str, Path], questions: Questions) -> Dr
         params |= _labels(root, list(found), questions)
     elif any(name.lower().endswith((".jpg", ".jpeg")) for name in list_images(params["masks"]["train"])):
         params["mask_threshold"] = 128
-    files, sizes = list(found.values()), set()
-    for file in files[:: len(files) // 32 + 1]:
+    files = list(found.values())
+    sizes = set()
+    for file in files[:: len(files) // _IMAGES_MEASURED + 1]:
         with suppress(SampleError):  # `envoy check` lists all such files
             sizes.add(open_picture(Path(file).read_bytes(), file).image.size)
-    width, height = sizes.pop() if len(sizes) == 1 else (224, 224)
+    width, height = sizes.pop() if len(sizes) == 1 else _USUAL_SIZE
     advice = ["mode: L  # RGB by default; also RGBA, or I;16 for 16-bit grey", "classes: [...]  # in label order"]
     notes = {"size": "Every site needs the same size."}
     return Draft("ImageFolder", params | {"size": [height, width]}, advice, notes, _patients(params))
@@ -98,9 +101,8 @@ def _labels(root: Path, names: list[str], questions: Questions) -> dict[str, Any
     question = Question("target", f"Which column of {tables[0]} holds the labels?", others)
     if ids := [name for name in others if is_named_as_id(name) and len(named[name]) < len(named[file])]:
         labels["columns"] = {min(ids, key=lambda name: len(named[name])): {"type": "id"}}
-    return {
-        "labels": labels | {"file": file, "target": questions.given.get("target") or usual or questions.ask(question)}
-    }
+    target = questions.given.get("target") or usual or questions.ask(question)
+    return {"labels": labels | {"file": file, "target": target}}
 
 
 def _last_stem(name: str) -> str:

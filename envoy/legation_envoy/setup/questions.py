@@ -17,10 +17,11 @@ class Question(NamedTuple):
 class Questions:
     def __init__(self, given: Mapping[str, str | None], prompt: Callable[[Question], str] | None) -> None:
         """`given` holds the command's options. `prompt` asks a person, if there is one."""
-        self.given, self._prompt = {option: value for option, value in given.items() if value is not None}, prompt
+        self.given = {option: value for option, value in given.items() if value is not None}
+        self._prompt = prompt
 
     def ask(self, question: Question, unanswered: str | None = None) -> str:
-        """With nobody to ask, takes `unanswered` if there is a safe one, and otherwise stops."""
+        """The answer from the options, or else from a person. With nobody to ask, it is `unanswered` or an error."""
         if question.option in self.given:
             return self.given[question.option]
         if self._prompt:

@@ -47,16 +47,17 @@ class MyShard(ShardDescriptor):
 
 
 def write_starter(folder: Path, data: str | None, questions: Questions) -> Path:
-    """Returns the config's path. With `data`, a reader serves it; without, a descriptor to edit."""
-    files = {folder / "shard_config.yaml": _CONFIG + _ACCESS}
+    """Writes a config, and returns its path. With `data`, a reader serves it; without, a descriptor to edit."""
+    config = folder / "shard_config.yaml"
+    files = {config: _CONFIG + _ACCESS}
     if not data:
         files[folder / "my_shard.py"] = _DESCRIPTOR
     for path in files:
         if path.exists():
             raise Conflict(f"{path} already exists. Move it away, or choose another folder.")
     if data:
-        files[folder / "shard_config.yaml"] = detect(data, questions).text() + _ACCESS
+        files[config] = detect(data, questions).text() + _ACCESS
     folder.mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
         path.write_text(text, encoding="utf-8")
-    return folder / "shard_config.yaml"
+    return config

@@ -28,12 +28,13 @@ from legation_envoy.setup.questions import Question, Questions
 from legation_shared.errors import ConfigError, choices
 
 _NOTATIONS = [Notation(point, mark) for mark in ("", ",", ".", " ", "'") for point in ".," if point != mark]
+_USUAL_NOTATIONS = [notation for notation in _NOTATIONS if notation.thousands in ("", ",", ".")]
 _CONFIRM = "Confirm each line, and rename to the study's words. Names, types, levels and units are published."
 _NO_HEADER = "columns: [...]  # the first row may be a record; if it is the header, run init again with --header yes"
 
 
 def draft_table(params: dict[str, Any], questions: Questions) -> Draft:
-    """`params` holds the path, and for a database the query."""
+    """Drafts a table's config. `params` holds the path, and for a database the query."""
     params |= {key: questions.given[key] for key in ("encoding", "sheet") if key in questions.given}
     draft = Draft("Table", params, ["target: NAME  # makes samples (vector, target)"])
     try:
@@ -62,7 +63,7 @@ class NoHeader(Exception):
 
 
 def read_sheets(params: dict[str, Any], questions: Questions, is_vouched: bool = False) -> list[Sheet]:
-    """Adds to `params` the answers that it needs."""
+    """Reads the table's files, and adds to `params` the answers that it needs."""
     paths = dict(by_dataset(params["path"]))
     found = find_sources(paths, params.get("sheet"), params.get("query"), params.get("password_env"))
     sources: list[Source] = [source for own in found.values() for source in own]
@@ -94,7 +95,7 @@ def _names_a_target(sheet: Sheet) -> bool:
 
 def _without_stray_rows(sheets: list[Sheet], params: dict[str, Any]) -> list[Sheet]:
     """Skips rows of totals or units, and notes below the table."""
-    for notation in _NOTATIONS[:4]:
+    for notation in _USUAL_NOTATIONS:
         sheets = [without_unnamed_totals(sheet, notation) for sheet in sheets]
     skip = set()
     for sheet in sheets:
@@ -112,7 +113,7 @@ def _stray_labels(sheet: Sheet) -> list[str]:
     """The first filled cell of each row that is no record."""
     if sheet.places is None:
         return []
-    rows = {row for notation in _NOTATIONS[:4] for row in find_totals(sheet, notation, set())}
+    rows = {row for notation in _USUAL_NOTATIONS for row in find_totals(sheet, notation, set())}
     for row in range(sheet.length - 1, max(0, sheet.length - LAST_ROWS - 1), -1):
         if row not in rows and not _is_note(sheet.row(row)):
             break
@@ -163,12 +164,12 @@ def _stored_numbers(cells: Cells) -> Any:
 
 def _notation(columns: list[ColumnDraft], questions: Questions) -> Notation | None:
     """The marks under which most cells are numbers. None if no number has any."""
-    marked = [
-        (column, texts.filter(~matching(texts, r"[-+]?\d+")))
-        for column in columns
-        for texts in [column.written_numbers()]
-    ]
-    marked = [(column, texts[:10_000]) for column, texts in marked if len(texts)]
+    marked = []
+    for column in columns:
+        texts = column.written_numbers()
+        texts = texts.filter(~matching(texts, r"[-+]?\d+"))
+        if len(texts):
+            marked.append((column, texts[:10_000]))
     wanted = [n for n in _NOTATIONS if questions.given.get("decimal", n.decimal) == n.decimal]
     read = {
         n: np.concatenate([[], *(n.numbers(Cells(texts), column.unit) for column, texts in marked)]) for n in wanted
@@ -198,8 +199,9 @@ def _target(columns: list[ColumnDraft], questions: Questions) -> str | None:
 def _set_target(draft: Draft, target: str, entries: dict[str, Entry], is_wanted: bool) -> None:
     features = [entry for name, entry in entries.items() if name != target and "type" not in entry.keys]
     own = entries[target]
-    if not is_wanted and (own.has_gaps or not features or len(own.keys.get("levels", ())) > MOST_LEVELS):
-        if len(own.keys.get("levels", ())) > MOST_LEVELS:
+    has_many_levels = len(own.keys.get("levels", ())) > MOST_LEVELS
+    if not is_wanted and (own.has_gaps or not features or has_many_levels):
+        if has_many_levels:
             entries[target] = Entry({"type": "text"})
         return
     draft.params["target"] = target

@@ -32,10 +32,16 @@ def is_delimited(file: Path, questions: Questions) -> bool:
         return False
     lines = _first_lines(file, questions)
     for separator in "\t;|,":
-        counts = [line.count(separator) - line.count(f"{separator} ") * (separator in ",;") for line in lines]
+        counts = [_count_separators(line, separator) for line in lines]
         if len(lines) > 1 and counts[-1] and counts.count(counts[-1]) > max(1, 0.7 * len(lines)):
             return True
     return False
+
+
+def _count_separators(line: str, separator: str) -> int:
+    """A comma or a semicolon before a space is taken for prose, and does not count."""
+    in_prose = line.count(f"{separator} ") if separator in ",;" else 0
+    return line.count(separator) - in_prose
 
 
 def draft_text(params: dict[str, Any], files: list[Path], questions: Questions) -> Draft:
