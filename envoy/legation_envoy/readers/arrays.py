@@ -51,15 +51,12 @@ class Numpy(Reader):
 class _Arrays(Records):
     def __init__(self, paths: Any, wanted: list[str]) -> None:
         self._arguments = paths, wanted
-        by_field = paths if isinstance(paths, Mapping) else {"": paths}
+        by_field = _by_field(paths)
         files = _files_by_field(paths)
         self._parts: dict[str, list[Any]] = {}
         for field, found in files.items():
-            if (
-                len(files) > 1
-                and not isinstance(by_field[field], list | tuple)
-                and found != sorted(found, key=_by_number)
-            ):
+            is_listed = isinstance(by_field[field], list | tuple)
+            if len(files) > 1 and not is_listed and found != sorted(found, key=_by_number):
                 raise ConfigError(
                     f"{by_field[field]} puts file 10 before file 2, so rows may pair wrongly. List the files."
                 )
@@ -80,7 +77,8 @@ class _Arrays(Records):
         lengths = {name: int(starts[-1]) for name, starts in self._starts.items()}
         if len(set(lengths.values())) != 1:
             raise ConfigError(f"The arrays of {paths} have the lengths {lengths}. Choose with sample and target.")
-        self.length, self.names = min(lengths.values()), None if list(lengths) == [""] else list(lengths)
+        self.length = min(lengths.values())
+        self.names = None if list(lengths) == [""] else list(lengths)
         self._datasets = {name: list(map(ArrayDataset, parts)) for name, parts in self._parts.items()}
         self.version = content_version(list(dict.fromkeys(file for found in files.values() for file in found)))
 
@@ -92,7 +90,8 @@ class _Arrays(Records):
         return rows if self.names else rows[""]
 
     def _column(self, name: str, indices: Indices) -> Rows:
-        starts, parts, rows = self._starts[name], self._datasets[name], None
+        starts, parts = self._starts[name], self._datasets[name]
+        rows = None
         owners = starts.searchsorted(indices, "right") - 1
         for owner in np.unique(owners) if len(parts) > 1 else [0]:
             where = np.flatnonzero(owners == owner)
@@ -101,9 +100,13 @@ class _Arrays(Records):
         return rows
 
 
+def _by_field(paths: Any) -> dict[str, Any]:
+    """A dataset's paths by field. Paths that are given without a field come under the empty name."""
+    return {str(field): own for field, own in paths.items()} if isinstance(paths, Mapping) else {"": paths}
+
+
 def _files_by_field(paths: Any) -> dict[str, list[Path]]:
-    by_field = paths if isinstance(paths, Mapping) else {"": paths}
-    return {str(field): find_files(by_field[field], (".npy", ".npz")) for field in by_field}
+    return {field: find_files(own, (".npy", ".npz")) for field, own in _by_field(paths).items()}
 
 
 def _by_number(file: Path) -> str:

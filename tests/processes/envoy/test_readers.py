@@ -95,6 +95,7 @@ def test_numpy_files(tmp_path):
     for path in ({"x": str(tmp_path / "x-*.npy"), "y": tmp_path / "y.npy"}, tmp_path / "all.npz"):
         assert_same(list(readers.numpy(path, "x", "y", shard_id=1, num_shards=2).batches(4, True, 1)), expected)
     assert readers.numpy(str(tmp_path / "x-*"))[[9, 0]][1].tolist() == [0, 1]
+    assert readers.numpy({0: tmp_path / "y.npy", 1: tmp_path / "y.npy"})[3] == {"0": 3, "1": 3}
     for name, problem in (("objects.npy", "Cannot read"), ("all.npz", "lengths"), ("none.npy", "no file")):
         with pytest.raises(legation.ConfigError, match=problem):
             readers.numpy(tmp_path / name)
