@@ -222,8 +222,9 @@ class LoadedDescriptor:
         start = time.perf_counter()
         gc.disable()  # or it would walk the samples of a block again and again while they pile up
         try:
-            rows = self._readers[name].read_to_send(indices, seed, view)
-            return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start))
+            reader = self._readers[name]
+            rows = reader.read_to_send(indices, seed, view)
+            return encode_part(Block(rows, len(indices), 0, time.perf_counter() - start, draws=reader.draws))
         except InvalidArgument as error:
             raise SampleError(str(error)) from None
         finally:

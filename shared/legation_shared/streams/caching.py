@@ -1,5 +1,6 @@
 """Keeps fetched samples in memory, so that each crosses the link once."""
 
+import sys
 import threading
 from collections import deque
 from contextlib import closing
@@ -8,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from legation_shared.data.reading import View
-from legation_shared.data.samples import Rows, detach, map_leaves, place, size_of
+from legation_shared.data.samples import Rows, Sample, detach, leaves, map_leaves, place, size_of, stack, unstack
 from legation_shared.errors import InvalidArgument
 from legation_shared.order.indices import Indices
 from legation_shared.streams.source import Block, Fetcher, Source
 
 MAX_LENGTH = 2**31 - 1
+_POINTER_BYTES = 8
 
 
 def _taken(rows: Rows, where: Any) -> Rows:
-    """Copies, so that neither the cache nor its reader can change the other's."""
+    """Copies some rows, so that neither the cache nor its reader can change the other's."""
 
     def take(column: Any) -> Any:
         return [detach(column[at]) for at in where.tolist()] if isinstance(column, list) else column.take(where, 0)
@@ -25,25 +27,50 @@ def _taken(rows: Rows, where: Any) -> Rows:
     return map_leaves(take, rows)
 
 
+def _form_of(rows: Rows) -> list[Any] | None:
+    """Returns the path, dtype and sample shape of each field, or None unless all are arrays."""
+    columns = list(leaves(rows))
+    if not all(isinstance(column, np.ndarray) for _, column in columns):
+        return None
+    return [(path, column.dtype, column.shape[1:]) for path, column in columns]
+
+
+def _memory_of(sample: Sample) -> int:
+    """Returns the bytes of a sample that owns its arrays, with those of its Python objects."""
+    items = sample.values() if isinstance(sample, dict) else sample
+    inner = sum(map(_memory_of, items)) if isinstance(sample, tuple | list | dict) else 0
+    return sys.getsizeof(sample) + inner
+
+
+def _changing(what: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"Reading {what} gives other samples each time, so a cache would change the results. Leave out cache(), or do "
+        "the random part in a map() after it."
+    )
+
+
 class CachedSource:
-    """The first samples that fit stay for good. In a shuffled epoch, that saves more than evicting any would."""
+    """Keeps the first samples that fit, for good. In a shuffled epoch, that saves more than evicting any would.
+
+    Samples that are arrays of one form are kept stacked, and any others singly.
+    """
 
     def __init__(self, whole: Source, most_bytes: int) -> None:
         if whole.length > MAX_LENGTH:
             raise InvalidArgument(f"The dataset has {whole.length:,} samples; a cache takes {MAX_LENGTH:,}.")
         if changing := whole.unsteady or whole.drawing:
-            raise InvalidArgument(
-                f"Reading {changing} gives other samples each time, so a cache would change the results. Leave out "
-                "cache(), or do the random part in a map() after it."
-            )
+            raise _changing(changing)
         self._whole, self._most_bytes = whole, most_bytes
         self.length, self.site_count = whole.length, whole.site_count
         self.free_fields, self.columns, self.fingerprints = whole.free_fields, whole.columns, whole.fingerprints
         self.unsteady = self.drawing = None
         self.is_full = False
-        self._slots = np.zeros(self.length, np.int32)  # from 1; 0 for a sample that is not kept
-        self._rows: Rows | None = None
-        self._count = self._capacity = self._bytes = 0
+        self._room = most_bytes
+        # 0 for a sample that is not kept, n for the nth stacked one, and -n for the nth single one.
+        self._slots = np.zeros(self.length, np.int32)
+        self._stacked: Rows | None = None
+        self._stacked_count = 0
+        self._singles: list[Sample] = []
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,25 +80,50 @@ class CachedSource:
         return self._whole.open(view) if view else _CachedFetcher(self, self._whole)
 
     def has(self, indices: Indices) -> Any:
-        return self._slots[indices] > 0
+        return self._slots[indices] != 0
 
     def read(self, indices: Indices) -> Rows:
+        """Returns copies of samples that are all kept."""
         with self._lock:
-            return _taken(self._rows, self._slots[indices] - 1)
+            slots = self._slots[indices]
+            if (slots > 0).all():
+                return _taken(self._stacked, slots - 1)
+            stacked = iter(unstack(_taken(self._stacked, slots[slots > 0] - 1)) if self._stacked_count else ())
+            return stack([next(stacked) if slot > 0 else detach(self._singles[-slot - 1]) for slot in slots.tolist()])
 
     def keep(self, indices: Indices, rows: Rows) -> None:
-        """As many as fit. The indices are distinct."""
-        each = max(size_of(rows) / len(indices), 1)
+        """Keeps as many of these rows as fit. The indices are distinct."""
         with self._lock:
-            self._capacity = self._capacity or min(self.length, int(self._most_bytes / each))
-            room = min(self._capacity - self._count, int((self._most_bytes - self._bytes) / each))
             new = np.flatnonzero(~self.has(indices))
-            self.is_full |= len(new) > room
-            if len(new := new[: max(room, 0)]):
-                kept, start = _taken(rows, new), self._count
-                self._rows = place(self._rows, self._capacity, slice(start, start + len(new)), kept)
-                self._count, self._bytes = start + len(new), self._bytes + size_of(kept)
-                self._slots[indices[new]] = np.arange(start, self._count) + 1
+            if self.is_full or not len(new):
+                return
+            form = None if self.free_fields else _form_of(rows)
+            if form and (not self._stacked_count or form == _form_of(self._stacked)):
+                self._keep_stacked(indices[new], _taken(rows, new))
+            else:
+                self._keep_singly(indices[new], unstack(_taken(rows, new)))
+
+    def _keep_stacked(self, indices: Indices, rows: Rows) -> None:
+        each = max(sum(column.nbytes for _, column in leaves(rows)) // len(indices), 1)
+        count = min(len(indices), self._room // each)
+        self.is_full = count < len(indices)
+        capacity = min(self.length, self._most_bytes // each)  # which takes no memory until it is written
+        start, stop = self._stacked_count, self._stacked_count + count
+        fitting = map_leaves(lambda column: column[:count], rows)
+        self._stacked = place(self._stacked, capacity, slice(start, stop), fitting)
+        self._slots[indices[:count]] = np.arange(start, stop) + 1
+        self._stacked_count = stop
+        self._room -= count * each
+
+    def _keep_singly(self, indices: Indices, samples: list[Sample]) -> None:
+        for index, sample in zip(indices.tolist(), samples, strict=True):
+            size = _memory_of(sample) + _POINTER_BYTES
+            if size > self._room:
+                self.is_full = True
+                return
+            self._singles.append(sample)
+            self._slots[index] = -len(self._singles)
+            self._room -= size
 
 
 class _CachedFetcher:
@@ -100,6 +152,8 @@ class _CachedFetcher:
 
         if len(lacking):
             block = self._fetcher.receive()
+            if block.draws:  # only some of its samples do, and the survey read none of those
+                raise _changing("this dataset")
             self._cache.keep(lacking, block.rows)
             is_fetched, seconds = np.isin(indices, lacking), block.seconds
             fill(is_fetched, _taken(block.rows, lacking.searchsorted(indices[is_fetched])))

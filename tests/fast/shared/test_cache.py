@@ -1,6 +1,8 @@
 """`Dataset.cache`."""
 
+import gc
 import pickle
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 from support import assert_same
 
 import legation
+from legation_shared.data.samples import size_of
 
 
 class Counted:
@@ -43,12 +46,50 @@ def test_batches_are_the_same_whatever_fits(length, batch, shuffle, is_ragged, m
     assert_same(dataset[[0, -1, 0]], plain[[0, -1, 0]])
 
 
-def test_it_holds_no_more_than_its_bound():
-    _, dataset = cached(data := Counted(1000), 300e-6)
-    list(dataset.batches(10, shuffle=True))
-    data.reads.clear()
-    list(dataset.batches(10, shuffle=True))
-    assert 300_000 / 900 < 1000 - len(data.reads) <= 300_000 / 808
+SAMPLES = {
+    "arrays": lambda index: (np.full(100, index), index),
+    "arrays and names": lambda index: (np.full(100, index), f"n{index}"),
+    "short and long in turn": lambda index: np.zeros(2000 if index % 2 else 1, "u1"),
+    "the first is short": lambda index: np.zeros(1000 + index % 2 if index else 1, "u1"),
+    "the first is long": lambda index: np.zeros(1000 + index % 2 if index else 100_000, "u1"),
+    "tokens": lambda index: np.arange(5 + index % 9),
+    "wide text": lambda index: f"{index}🙂" * 50,
+    "words": lambda index: [f"word{index}-{at}" for at in range(9)],
+}
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_it_fills_its_bound_and_holds_no_more(kind):
+    class Made(Counted):
+        def __getitem__(self, index):
+            return SAMPLES[kind](index)
+
+    plain = legation.Dataset(Made(3000))
+    dataset = plain.cache(400e-6)
+    tracemalloc.start()
+    try:
+        dataset[0]
+        for _ in dataset:
+            pass
+        gc.collect()
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    reserved = (
+        size_of(dataset._source._stacked) if kind.startswith(("the first", "short", "tokens")) else 0
+    )  # unwritten
+    assert 300_000 < held - reserved + (kind == "the first is long") * 100_000 < 440_000
+    assert_same(list(dataset), list(plain))
+
+
+def test_a_map_that_changes_a_list_of_words_does_not_change_the_cache():
+    def ended(sample):
+        sample["words"].append("<eos>")
+        return sample
+
+    dataset = legation.Dataset([{"words": ["a"] * length} for length in (1, 2)]).cache().map(ended)
+    for _ in range(3):
+        assert list(dataset) == [{"words": ["a", "<eos>"]}, {"words": ["a", "a", "<eos>"]}]
 
 
 @pytest.mark.parametrize("is_ragged", [False, True])
@@ -75,6 +116,13 @@ def test_random_reads_are_refused_and_maps_run_each_time():
 
     with pytest.raises(legation.InvalidArgument, match="would change the results"):
         legation.Dataset(Augmenting(5)).cache()
+
+    class Rarely(Counted):
+        def __getitem__(self, index):
+            return np.random.random(3) if index == 501 else np.zeros(3)
+
+    with pytest.raises(legation.InvalidArgument, match="would change the results"):
+        list(legation.Dataset(Rarely(1000)).cache())
     dataset = legation.Dataset(np.zeros(5)).map(lambda x: x + np.random.random()).cache()
     assert dataset[0] != dataset[0]
     for wrong in (0, -1, "2", True, float("nan")):
