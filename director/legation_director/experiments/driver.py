@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import sqlite3
-from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,6 +16,7 @@ from legation_director.experiments.progress import Progress
 from legation_director.experiments.record import Record, slots_file
 from legation_director.experiments.stage import SiteStatus, Stage
 from legation_director.experiments.store import Files, Store
+from legation_director.experiments.transfers import Versions
 from legation_director.registry import Members
 from legation_protos.v1.exchange_pb2 import Signed, Task
 from legation_shared.errors import Damaged, InvalidArgument
@@ -71,8 +71,7 @@ class Driver:
         self._progress = record.progress  # may be one round ahead of the record's
         if self._progress.sites not in ([], self._plan.sites):  # it is stored only with a round of the new sites
             self._progress = self._progress.with_sites(self._plan.sites)
-        self.recent_weights: deque[Blob] = deque(maxlen=2)
-        """The last weights that were sent, which sites may still hold."""
+        self.versions = Versions(record.folder)
         self._call: Blob | None = None
         self._call_terms: Signed | None = None
         self._committing: asyncio.Task[None] | None = None
@@ -323,8 +322,8 @@ class Driver:
             self._states = dict(self._states_before)
         elif ask.operation not in STEPS:
             self._states_before = dict(self._states)
-        if travels_as_changes(self.job, ask.operation) and ask.common[0] not in self.recent_weights:
-            self.recent_weights.append(ask.common[0])
+        if travels_as_changes(self.job, ask.operation):
+            self.versions.add(ask.common[0])
         tally = Tally(dict.fromkeys(ask.sites), ask.quorum, _deadline(ask.quorum))
         tally.failed = {site: failure for site, failure in self.unfit.items() if site in tally.sites}
         self.stage = stage = Stage(ask, tally)

@@ -13,7 +13,12 @@ from legation_shared.data.fingerprints import mismatch
 from legation_shared.errors import Damaged, InvalidArgument, Unavailable
 from legation_shared.experiments.aggregation import check_values
 from legation_shared.experiments.blobs import Blob, JoinedBlob, offload
-from legation_shared.experiments.changes import returns_as_changes, travels_as_changes
+from legation_shared.experiments.changes import (
+    encode_controls,
+    receive_controls,
+    returns_as_changes,
+    travels_as_changes,
+)
 from legation_shared.experiments.job import MAX_TEXT, check_id
 from legation_shared.experiments.metrics import check_examples, check_metrics
 from legation_shared.experiments.secure.rules import STEPS
@@ -114,12 +119,12 @@ class Session:
         task = self._driver.task_for(ask, self._site)
         task.reuse = ask.operation == "train" and validated == ask.round - 1
         task.held.extend(held)
-        if task.reuse:
-            return outflow(task, JoinedBlob(ask.common[1:]).chunks())
         if not travels_as_changes(self._driver.job, ask.operation):
-            return outflow(task, JoinedBlob(ask.common).chunks())
-        changes = self._downloads.messages(ask.common[0], list(self._driver.recent_weights))
-        return outflow(task, itertools.chain(changes, JoinedBlob(ask.common[1:]).chunks()))
+            parts = ask.common[1:] if task.reuse else ask.common
+            return outflow(task, JoinedBlob(parts).chunks())
+        weights = () if task.reuse else self._downloads.messages(ask.common[0])
+        controls = map(encode_controls, JoinedBlob(ask.common[1:]).chunks())
+        return outflow(task, itertools.chain(weights, controls))
 
     async def _drop_unwanted_work(self) -> None:
         while self._is_wanted():
@@ -148,7 +153,7 @@ class Session:
             return False
         driver.data[site] = reply.ready
         self._is_ready = True
-        self._downloads = Downloads(driver.job, reply.held)
+        self._downloads = Downloads(driver.job, driver.versions, reply.held)
         driver.failed_to_start.discard(site)
         driver.set_status(site, SiteStatus("ready"))
         return True
@@ -219,11 +224,13 @@ class Session:
             wanted = f"at most {sizes[-1]:,}" if len(sizes) > 1 else f"{sizes[0]:,}"
             raise InvalidArgument(f"It returned {size:,} bytes; expected {wanted}.")
         part = self._driver.spool(size)
-        if at == 0 and returns_as_changes(job, ask.operation):
+        is_change = returns_as_changes(job, ask.operation)
+        if is_change and at == 0:
             stage.uploads[self._site] = upload = Upload(part)
             await upload.receive(job, self._inflow, ask.common[0], earlier)
         else:
-            async for piece in self._inflow.pieces(size):
+            pieces = receive_controls(job, self._inflow, size) if is_change else self._inflow.pieces(size)
+            async for piece in pieces:
                 part.append(piece)
         if isinstance(expected, Layout):
             await offload(size, lambda: check_values(expected, part, ask.common[at]))

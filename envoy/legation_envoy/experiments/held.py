@@ -11,7 +11,14 @@ from typing import Any
 
 from legation_shared.encoding import Buffer
 from legation_shared.experiments.blobs import spans
-from legation_shared.experiments.changes import Base, digest_of_block, encode_block, probe_of, receive_block
+from legation_shared.experiments.changes import (
+    Base,
+    digest_of_block,
+    encode_block,
+    encode_controls,
+    probe_of,
+    receive_block,
+)
 from legation_shared.experiments.job import Job
 from legation_shared.wire.flow import Inflow
 
@@ -59,12 +66,12 @@ class HeldModel:
             self._probes[span[0]] = probe_of(block)
             yield block
 
-    async def changes(self, content: Inflow, held: Sequence[bytes], rest: int) -> AsyncIterator[Buffer]:
-        """Yields what travels for an answer's weights, and then its `rest` bytes. The director has `held` already."""
+    async def changes(self, content: Inflow, held: Sequence[bytes], controls_size: int) -> AsyncIterator[Buffer]:
+        """Yields what travels for an answer's weights, and then its control variates. The director has `held`."""
         digests = iter(held)
         for start, stop in spans(self.size):
             pieces = [piece async for piece in content.pieces(stop - start)]
             base = Base(self._probes[start], partial(self._read, start, stop))
             yield encode_block(self._job, start, pieces, base, next(digests, b""))
-        async for piece in content.pieces(rest):
-            yield piece
+        for start, stop in spans(controls_size):
+            yield encode_controls(await content.view(stop - start))

@@ -19,7 +19,7 @@ from legation_protos.v1 import exchange_pb2 as pb
 from legation_shared.encoding import Buffer
 from legation_shared.errors import Damaged
 from legation_shared.experiments.blobs import PiecesBlob, offload
-from legation_shared.experiments.changes import travels_as_changes
+from legation_shared.experiments.changes import receive_controls, travels_as_changes
 from legation_shared.experiments.job import Job
 from legation_shared.experiments.secure.rules import STEPS
 from legation_shared.wire.flow import Inflow
@@ -132,9 +132,11 @@ class Supervisor:
 
     def _pieces(self, task: pb.Task, at: int) -> AsyncIterator[Buffer]:
         """One of a task's parts, as it comes."""
-        if at == 0 and travels_as_changes(self._job, task.operation):
+        if not travels_as_changes(self._job, task.operation):
+            return self._inflow.pieces(task.sizes[at])
+        if at == 0:
             return self._held.receive(self._inflow, self._gate.write)
-        return self._inflow.pieces(task.sizes[at])
+        return receive_controls(self._job, self._inflow, task.sizes[at])
 
     def _hint(self, exception: str) -> str:
         """What the site's rules may have to do with an exception of that type."""
@@ -206,7 +208,10 @@ class Supervisor:
         if max(len(saved), len(reply.saved)) > MAX_SAVED:
             raise Refusal(f"site.save has been given over {MAX_SAVED} names. Use a name again.")
         if reply.state_size + sum(saved.values()) > self._worker.most_kept:
-            raise Refusal("site.state and site.save together take more than the site's sandbox.memory_gb. Keep less.")
+            raise Refusal(
+                "site.state and site.save together take more than the site's sandbox.memory_gb. Keep less. "
+                'SCAFFOLD and compress="int8" each keep about a model\'s size there too.'
+            )
 
     async def _read(self, size: int) -> bytes:
         if size > MAX_FRAME_BYTES:

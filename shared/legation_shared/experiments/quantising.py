@@ -1,9 +1,11 @@
 """Rounds a change of the weights to whole steps that fit in eight bits, and says what that leaves out.
 
 Each group of neighbouring values has a step of its own, which is a power of two. So the same steps can be found again
-from the weights before and after, which lets them travel in place of those. Only learned floats are rounded.
+from the weights before and after, which lets them travel in place of those. Only large tensors of learned
+floats are rounded, and no group spans two, since a fast one would hold its neighbour still.
 """
 
+import bisect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from legation_shared.experiments.blobs import Blob, spans
 from legation_shared.experiments.weights import Layout, Segment
 
 GROUP = 128
+_LEAST_VALUES = 1024  # a smaller tensor, such as a bias or a counter, costs little to keep exact
 _MOST_STEPS = 127
 _LEAST_EXPONENT, _MOST_EXPONENT = -120, 120
 
@@ -25,12 +28,14 @@ class Steps(NamedTuple):
     """For each value, as int8."""
 
 
-def learned_within(layout: Layout, start: int, stop: int) -> Iterator[Segment]:
-    """The stretches of learned values among these bytes of a model, with their places counted from `start`."""
-    for segment in layout.segments:
-        first, after = max(segment.start, start), min(segment.stop, stop)
-        if segment.learned and first < after:
-            yield segment._replace(start=first - start, stop=after - start)
+def rounded_within(layout: Layout, start: int, stop: int) -> Iterator[Segment]:
+    """Yields the stretches that are rounded among these bytes of a model, with their places counted from `start`."""
+    tensors = layout.learned_tensors
+    first = bisect.bisect_right(tensors, start, key=lambda tensor: tensor.stop)
+    after = bisect.bisect_left(tensors, stop, key=lambda tensor: tensor.start)
+    for tensor in tensors[first:after]:
+        if tensor.length >= _LEAST_VALUES:
+            yield tensor._replace(start=max(tensor.start, start) - start, stop=min(tensor.stop, stop) - start)
 
 
 def values_of(block: Buffer, part: Segment) -> Any:
@@ -73,9 +78,16 @@ def stepped(before: Any, steps: Steps) -> Any:
     return (_widened(before) - back.reshape(-1)[: len(before)]).astype(before.dtype, copy=False)
 
 
+@np.errstate(all="ignore")
+def _keep_signs(reached: Any, exact: Any) -> None:
+    """Puts back the exact values where rounding would end a zero, or reach or cross it, as in a variance."""
+    differs = ((reached > 0) != (exact > 0)) | ((reached < 0) != (exact < 0))
+    np.copyto(reached, exact, where=differs)
+
+
 def errors_size(layout: Layout) -> int:
-    """The bytes of a float32 for each learned value."""
-    return 4 * sum(part.length for part in layout.segments if part.learned)
+    """The bytes of a float32 for each value that is rounded."""
+    return 4 * sum(part.length for part in rounded_within(layout, 0, layout.size))
 
 
 def rounded(
@@ -89,13 +101,14 @@ def rounded(
         old_block = before.read(start, stop)
         block = bytearray(after.read(start, stop))
         left_out: list[Buffer] = []
-        for part in learned_within(layout, start, stop):
+        for part in rounded_within(layout, start, stop):
             old, new = values_of(old_block, part), values_of(memoryview(block), part)
             wanted = change_between(old, new)
             if errors:
                 wanted += np.frombuffer(errors.read(errors_start, errors_start + 4 * len(old)), np.float32)
                 errors_start += 4 * len(old)
             reached = stepped(old, steps_of(wanted))
+            _keep_signs(reached, new)
             with np.errstate(all="ignore"):
                 error = (wanted - change_between(old, reached)).astype(np.float32)
             is_finite = np.isfinite(error)  # elsewhere the value stays, to be refused or kept as it is

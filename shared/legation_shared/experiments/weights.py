@@ -6,6 +6,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,6 +104,17 @@ class Layout:
         """The arrays are views of `data`, in the order submitted."""
         places = ((name, self._places[name]) for name, *_ in self.entries)
         return {name: np.ndarray(shape, dtype, data, start) for name, (dtype, shape, start, _) in places}
+
+    @cached_property
+    def learned_tensors(self) -> list[Segment]:
+        """Each tensor of the learned segments, as a segment of its own."""
+        extents = [(start, stop) for _, _, start, stop in self._places.values()]
+        return [
+            segment._replace(start=start, stop=stop)
+            for segment in self.segments
+            for start, stop in extents
+            if segment.learned and segment.start <= start < stop <= segment.stop
+        ]
 
     def name_at(self, offset: int) -> str:
         return next(name for name, (_, _, _, stop) in self._places.items() if offset < stop)

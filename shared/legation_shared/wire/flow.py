@@ -11,6 +11,7 @@ from legation_shared.wire.framing import Frame, M, coalesced, framed, to_message
 
 CHUNK_BYTES = 1 << 20
 SMALL_FRAME_BYTES = 16 << 20
+_MOST_JOINED = 8  # pieces, as a tiny one may stand for a whole block that took time to compare
 
 
 class Inflow:
@@ -68,8 +69,8 @@ class Inflow:
 def outflow(message: Message, pieces: Iterable[Buffer] = ()) -> Iterable[bytes]:
     """The gRPC messages for a frame and the bytes after it. A small whole goes as one."""
     head = framed(message)
-    for piece in pieces:
-        if head and len(head) + len(piece) <= 2 * CHUNK_BYTES:
+    for count, piece in enumerate(pieces):
+        if head and count < _MOST_JOINED and len(head) + len(piece) <= 2 * CHUNK_BYTES:
             head += piece
             continue
         yield from to_messages([head])

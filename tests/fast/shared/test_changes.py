@@ -9,6 +9,8 @@ from exchanges import job_with
 from hypothesis import given
 from hypothesis import strategies as st
 
+from legation_director.experiments.transfers import Downloads, Versions
+from legation_envoy.experiments.held import HeldModel
 from legation_protos.v1.exchange_pb2 import Change
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.blobs import MemoryBlob, spans
@@ -95,7 +97,12 @@ def test_a_rounded_change_takes_a_byte_for_each_value(dtype, gain, size):
 
 def test_rounding_leaves_integers_statistics_and_infinities_exact():
     random = np.random.default_rng(0)
-    before = {"w": random.normal(size=300), "bn.running_var": np.ones(9), "steps": np.array([2**60]), "z": -np.zeros(3)}
+    before = {
+        "w": random.normal(size=3000),
+        "bn.running_var": np.ones(2000),
+        "steps": np.array([2**60]),
+        "z": -np.zeros(2000),
+    }
     before["w"][0] = -np.inf
     after = {name: array + random.normal(size=len(array)).astype(array.dtype) for name, array in before.items()}
     after |= {"steps": before["steps"] + 1, "z": before["z"]}
@@ -107,13 +114,71 @@ def test_rounding_leaves_integers_statistics_and_infinities_exact():
     assert 0 < abs(found["w"] - np.nan_to_num(after["w"]))[2:].max() <= 2**-5
 
 
-def test_a_change_below_one_step_arrives_in_the_end():
-    change, weights, errors = np.array([1, 1e-3, -2e-3], "f4"), {"w": np.zeros(3, "f4")}, None
-    layout = Layout.of(weights)
-    for _ in range(1000):
-        reached, errors = round_once(layout, flat(weights), flat({"w": weights["w"] + change}), errors)
+def after_rounds(weights, change, rounds):
+    layout, errors = Layout.of(weights), None
+    for _ in range(rounds):
+        wanted = {name: array + change[name] for name, array in weights.items()}
+        reached, errors = round_once(layout, flat(weights), flat(wanted), errors)
         weights = layout.unflatten(reached.data)
-    np.testing.assert_allclose(weights["w"], [1000, 1, -2], atol=2**-6)
+    return weights
+
+
+def test_a_change_below_one_step_arrives_in_the_end():
+    change = np.tile(np.array([1, 1e-3, -2e-3], "f4"), 500)
+    found = after_rounds({"w": np.full(1500, 8, "f4")}, {"w": change}, 1000)["w"]
+    np.testing.assert_allclose(found, 8 + 1000 * change, atol=2**-6)
+
+
+def test_a_fast_tensor_leaves_its_neighbours_alone():
+    sizes, speeds = {"slow": 1030, "fast": 1030, "tiny": 3}, {"slow": 0.001, "fast": 50_000, "tiny": 0.1}
+    weights = {name: np.ones(size) for name, size in sizes.items()}
+    found = after_rounds(weights, speeds, 1)
+    np.testing.assert_allclose(found["slow"], 1.001, atol=1e-5)
+    assert (found["tiny"] == 1.1).all()
+
+
+def test_rounding_keeps_zeros_and_signs():
+    random = np.random.default_rng(0)
+    before = {"w": abs(random.normal(0, 0.01, 10_000))}
+    after = {"w": np.maximum(before["w"] + random.normal(0, 0.02, 10_000), 0)}
+    layout = Layout.of(before)
+    found = layout.unflatten(round_once(layout, flat(before), flat(after))[0].data)["w"]
+    assert (np.sign(found) == np.sign(after["w"])).all() and (found != after["w"]).mean() > 0.5
+
+
+def test_a_held_block_that_has_been_damaged_is_refused():
+    weights = {"w": np.arange(1000.0)}
+    job, blob = job_for(weights), flat(weights)
+    message = encode_block(job, 0, [blob.data], None, digest_of_block(blob.data))
+    with pytest.raises(InvalidArgument, match="checksum"):
+        receive(job, [message], None, flat({"w": weights["w"] + 1}).read)
+
+
+@pytest.mark.parametrize("memory", [0, 1 << 30], ids=["in a file", "in memory"])
+def test_a_held_model_goes_on_after_a_cut(tmp_path, monkeypatch, memory):
+    monkeypatch.setattr("legation_envoy.experiments.held._MEMORY_BYTES", memory)
+    first, second = (flat({"w": np.random.default_rng(seed).random(400_000)}) for seed in (0, 1))
+    job, versions = job_for({"w": np.zeros(400_000)}), Versions(tmp_path)
+    held = HeldModel(job, tmp_path)
+
+    async def write(work):
+        work()
+
+    async def download(weights, most=None):
+        """Returns what arrives of the first `most` messages, and the bytes of all."""
+        messages = list(Downloads(job, versions, held.digests()).messages(weights))
+
+        async def source():
+            for message in messages[:most]:
+                yield message
+
+        return b"".join([block async for block in held.receive(Inflow(source()), write)]), sum(map(len, messages))
+
+    asyncio.run(download(first))
+    with pytest.raises(ConnectionError):
+        asyncio.run(download(second, most=2))
+    found, size = asyncio.run(download(second))
+    assert found == second.data and size < second.size - 2 * 2**20 + 200
 
 
 def test_a_block_that_is_held_is_not_sent():

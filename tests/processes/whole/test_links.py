@@ -61,6 +61,28 @@ def test_frozen_layers_cross_once(cluster, link):
     assert_same(exp.weights() | {"w": None}, weights | {"w": None})
 
 
+def test_frozen_layers_cross_once_for_a_site_that_sits_out(cluster, link):
+    cluster.envoy("near", site(width=1000))
+    weights = model(40_000) | {"frozen": model(4 * MB)["w"]}
+    fed = cluster.federation()
+    exp = fed.submit(train, weights, 30, fraction=0.5, seed=1).wait()
+    rounds = [row["round"] for row in exp.metrics if row["site"] == "far"]
+    assert max(np.diff(rounds)) > 2 and link.carried["out"] < 5 * MB
+    assert_same(exp.weights()["frozen"], weights["frozen"])
+
+
+def test_frozen_layers_have_no_control_variates_to_send(cluster, link):
+    def corrected(site, weights):
+        weights["w"][:] = train(site, weights)["w"]
+        site.correct(weights, lr=0.1)
+        return weights
+
+    weights = model(40_000) | {"frozen": model(4 * MB)["w"]}
+    options = {"strategy": strategies.Scaffold(), "validate": lambda site, weights: {}}
+    cluster.federation().submit(corrected, weights, 5, **options).wait()
+    assert link.carried["in"] < 0.6 * MB and link.carried["out"] < 4.7 * MB
+
+
 def test_int8_takes_a_quarter_and_stays_near(cluster, link):
     fed, weights = cluster.federation(), model(2 * MB)
     exp = fed.submit(train, weights, 10, seed=1, compress="int8").wait()
