@@ -61,7 +61,8 @@ class Study:
             site[1] = site[1]._replace(history=History(self.folder / name))
 
     def table(self, sites=None):
-        return Table(lambda question: self.ask(question, sites or list(self._sites)), self._known, True)
+        names = sites or list(self._sites)
+        return Table(lambda question: self.ask(question, names), names, self._known, True)
 
     def ask(self, question, sites):
         keys = {

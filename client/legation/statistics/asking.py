@@ -42,4 +42,4 @@ def open_table(connection: Connection, shards: Shards, collection: str, dataset:
         return found
 
     known = max(published, key=len)
-    return Table(ask, known, is_whole=len(known) > 1)
+    return Table(ask, sites, known, is_whole=len(known) > 1)

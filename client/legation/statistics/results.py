@@ -30,10 +30,19 @@ class Frame(pd.DataFrame):  # type: ignore[misc]
 
 class Column(pd.Series):  # type: ignore[misc]
     def __repr__(self) -> str:
-        return repr(Frame(self))
+        return repr(self._as_frame())
 
     def _repr_html_(self) -> str:
-        return Frame(self)._repr_html_()
+        return self._as_frame()._repr_html_()
+
+    def _as_frame(self) -> Frame:
+        frame = Frame(self)
+        frame.attrs = self.attrs
+        return frame
+
+
+def sites_note(sites: list[str]) -> str:
+    return f"Over {len(sites)} site(s): {', '.join(sites)}."
 
 
 def rows_note(rows: int, dropped: int) -> str:
@@ -54,9 +63,9 @@ class Fit:
         events: For Cox, how many there were.
     """
 
-    def __init__(self, names: list[str], found: dict[str, Any], ratio: str | None) -> None:
+    def __init__(self, names: list[str], found: dict[str, Any], ratio: str | None, sites: list[str]) -> None:
         """`ratio` is what the exponential of a coefficient is called, if it means anything."""
-        self._ratio = ratio
+        self._ratio, self._sites = ratio, sites
         self._covariances = pd.DataFrame(found["covariances"].copy(), names, names)
         self.params = pd.Series(found["params"].copy(), names)
         self.bse = pd.Series(np.sqrt(np.diag(found["covariances"])), names)
@@ -81,7 +90,7 @@ class Fit:
             with np.errstate(over="ignore"):
                 table[self._ratio] = np.exp(self.params)
         events = "" if self.events is None else f" {self.events:,} events; stratified by site."
-        table.attrs["note"] = rows_note(self.nobs, self.dropped) + events
+        table.attrs["note"] = f"{rows_note(self.nobs, self.dropped)}{events} {sites_note(self._sites)}"
         return table
 
     def __repr__(self) -> str:

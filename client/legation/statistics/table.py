@@ -3,14 +3,14 @@
 import unicodedata
 from collections.abc import Callable, Iterable
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from legation.statistics.filters import joined, parse_filter
 from legation.statistics.formulas import Terms, split_formula
-from legation.statistics.results import Column, Fit, Frame, Survival, rows_note
+from legation.statistics.results import Column, Fit, Frame, Survival, rows_note, sites_note
 from legation_protos.v1.statistics_pb2 import Filter, Question
 from legation_shared.data.columns import PublicColumn
 from legation_shared.errors import AccessDenied, InvalidArgument, NotFound, choices
@@ -28,6 +28,8 @@ from legation_shared.text import Grid, Tabular
 Asker = Callable[[Question], dict[str, Any]]
 """Fills in who asks whom, and returns the findings."""
 
+Answer = TypeVar("Answer", bound=Frame | Column)
+_WHY_HIDDEN = "A cell is hidden if it has too few rows, differs by too few from an earlier answer, or would give such a cell away."
 _RATIOS = {"binomial": "odds ratio", "poisson": "rate ratio"}
 
 
@@ -37,9 +39,12 @@ class Table(Tabular):
     A cell over too few rows is NaN, and shows as "hidden". So do others that would give it back.
     """
 
-    def __init__(self, ask: Asker, known: dict[str, PublicColumn], is_whole: bool, where: Filter | None = None) -> None:
+    def __init__(
+        self, ask: Asker, sites: list[str], known: dict[str, PublicColumn], is_whole: bool, where: Filter | None = None
+    ) -> None:
         """`is_whole` says that `known` has all the columns. Otherwise any other is taken for a number."""
         self._ask, self._known, self._is_whole, self._where = ask, known, is_whole, where
+        self.sites = sites
         self._spellings = {unicodedata.normalize("NFKC", name): name for name in known}  # as Python's parser has them
 
     @property
@@ -78,7 +83,7 @@ class Table(Tabular):
         earlier = [self._where] if self._where else []
         where = joined("and", [*earlier, parse_filter(condition, self._column)])
         check_filter(where, self._filtered_columns(where))
-        return Table(self._ask, self._known, self._is_whole, where)
+        return Table(self._ask, self.sites, self._known, self._is_whole, where)
 
     def count(self) -> int:
         return int(self._ask(self._question("count"))["count"][0])
@@ -107,7 +112,16 @@ class Table(Tabular):
             rows |= {(column.name, label): row for label, row in zip(labels, values, strict=True)}
         groups = self._categories(question.by, found["rows"][-2]) if by else []
         table = np.array(list(rows.values()))[:, [-1, *range(len(groups))]]
-        return Frame(table, pd.MultiIndex.from_tuples(list(rows)), pd.Index(["all", *groups], name=by))
+        header = pd.Index(["all", *groups], name=by)
+        return self._noted(Frame(table, pd.MultiIndex.from_tuples(list(rows)), header))
+
+    def _noted(self, answer: Answer) -> Answer:
+        """Has an answer say which sites it covers, and why any cell is hidden."""
+        notes = [answer.attrs.get("note"), sites_note(self.sites)]
+        if answer.isna().to_numpy().any() and not isinstance(answer, Survival):
+            notes.append(_WHY_HIDDEN)
+        answer.attrs["note"] = " ".join(filter(None, notes))
+        return answer
 
     def _is_describable(self, name: str) -> bool:
         return self._known[name].type != "date" and len(self._known[name].levels) <= MAX_LEVELS
@@ -124,19 +138,20 @@ class Table(Tabular):
         counts = self._ask(question)["counts"].reshape(len(categories(self._column(down))) + 2, -1)
         index = pd.Index(self._categories(down, counts[-2, -1]), name=down)
         header = pd.Index(self._categories(across, counts[-1, -2]), name=across)
-        return Frame(counts[: len(index), : len(header)].copy(), index, header)
+        return self._noted(Frame(counts[: len(index), : len(header)].copy(), index, header))
 
     def histogram(self, column: str, bins: Iterable[float]) -> Column:
         """The counts between the edges given. A bin holds its lower edge, and the last one also its upper."""
         edges = _numbers("bins", bins, "[50, 60, 70]")
         counts = self._ask(self._question("histogram", [column], numbers=edges))["counts"]
-        return Column(counts.copy(), pd.IntervalIndex.from_breaks(edges, closed="left", name=column), name="count")
+        index = pd.IntervalIndex.from_breaks(edges, closed="left", name=column)
+        return self._noted(Column(counts.copy(), index, name="count"))
 
     def quantiles(self, column: str, q: Iterable[float] | float = (0.25, 0.5, 0.75)) -> Column:
         """Estimated from bins, to within a few rows. Those near an end are hidden."""
         shares = _numbers("q", [q] if isinstance(q, Real) else q, "[0.25, 0.5]")
         found = self._ask(self._question("quantiles", [column], numbers=sorted(set(shares))))
-        return Column(pd.Series(found["quantiles"], sorted(set(shares))).loc[shares], name=column)
+        return self._noted(Column(pd.Series(found["quantiles"], sorted(set(shares))).loc[shares], name=column))
 
     def corr(self, columns: Iterable[str]) -> Frame:
         """Pearson's correlations, over the rows that have all these columns."""
@@ -144,7 +159,7 @@ class Table(Tabular):
         found = self._ask(question)
         table = Frame(found["correlations"].copy(), list(question.subjects), list(question.subjects))
         table.attrs["note"] = rows_note(*map(int, found["rows"]))
-        return table
+        return self._noted(table)
 
     def glm(self, formula: str, family: str = "gaussian") -> Fit:
         """A linear, logistic ("binomial") or "poisson" regression, such as "event ~ age + stage + age:sex"."""
@@ -162,15 +177,17 @@ class Table(Tabular):
         )
         found = self._ask(question)
         names = names_of(question, design(question, kept_levels(question, found["levels"])), parsed.spelled)
-        return Fit(["Intercept", *names] if kind == "glm" else names, found, ratio)
+        return Fit(["Intercept", *names] if kind == "glm" else names, found, ratio, self.sites)
 
     def kaplan_meier(self, time: str, event: str, times: Iterable[float], by: str | None = None) -> Survival:
         """Survival at the times given, with a log-rank test between groups. `event` is 0 and 1, or has two levels."""
         grid = _numbers("times", times, "[365, 730]")
         found = self._ask(self._question("kaplan_meier", [time, event], by, numbers=grid))
         if by is None:
-            return Survival.of(found, pd.Index(grid, name=time))
-        return Survival.of(found, pd.MultiIndex.from_product([self._categories(by, 0), grid], names=[by, time]))
+            index = pd.Index(grid, name=time)
+        else:
+            index = pd.MultiIndex.from_product([self._categories(by, 0), grid], names=[by, time])
+        return self._noted(Survival.of(found, index))
 
     def _grid(self) -> Grid:
         rows = [
@@ -179,6 +196,7 @@ class Table(Tabular):
         ]
         if self._where:
             rows.append(("where", "", filter_in_words(self._where, self._filtered_columns(self._where))))
+        rows.append(("sites", "", ", ".join(self.sites)))
         return Grid(("column", "type", "levels or unit"), rows)
 
 

@@ -39,6 +39,8 @@ def test_three_sites(cluster):
     fit, pooled = t.glm("event ~ bmi + stage", "binomial"), smf.logit("event ~ bmi + stage", FRAME).fit(disp=0)
     np.testing.assert_allclose([fit.params, fit.bse], [pooled.params, pooled.bse], rtol=1e-6)
     assert f"{FRAME.bmi.isna().sum()} dropped" in fit._repr_html_()
+    for answer in (fit, t.histogram("age", [30, 60, 120]), t.crosstab("arm", "stage")):
+        assert "Over 3 site(s): a, b, c." in repr(answer)
     women = t.where("sex == 'F'").count()
     assert women == (FRAME.sex == "F").sum()
     with pytest.raises(legation.AccessDenied, match='Sites "a", "b", "c": User "bob" is not in its access.analyse'):
