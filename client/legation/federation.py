@@ -242,7 +242,7 @@ class Federation:
         return self._submit(name, Work(datasets, {}, weights, constants, private.to_json()), declared, settings)
 
     def budgets(self) -> dict[str, tuple[float, float]]:
-        """The epsilon and the delta that each site has left. They are infinite where it has set no budget."""
+        """The epsilon and the delta that each site has left in this collection, or infinities without a budget."""
         reports = {site.name: site.report for site in self._connection.sites() if site.report.name == self._collection}
         return {
             name: (report.budget.epsilon, report.budget.delta) if report.HasField("budget") else (math.inf, math.inf)

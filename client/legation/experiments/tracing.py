@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from legation_shared.errors import InvalidArgument
 from legation_shared.experiments.graphs import DTYPES, OPERATORS, Graph, Node
 
+_MOST_CHANNELS = 4
 _INSTEAD_OF_RECURRENCE = "nn.TransformerEncoderLayer or nn.Conv1d"
 _REPLACEMENTS = {
     nn.modules.batchnorm._BatchNorm: "nn.GroupNorm, since BatchNorm mixes the records of a batch",
@@ -90,6 +91,12 @@ class Tracer:
         self._model, self._blank, self._first_names = model, tuple(blank), first_names
         self.constants: dict[str, Tensor] = {}
 
+    def _likely_cause(self) -> str:
+        sample = self._blank[0]
+        if sample.ndim == 4 and sample.shape[-1] <= _MOST_CHANNELS < sample.shape[1]:
+            return "These images have their channels last, so a convolution needs x.permute(0, 3, 1, 2) first."
+        return "A bare squeeze() also drops a batch of one."
+
     def trace(self, function: Callable[..., Any], training: bool) -> Graph:
         scored = _Scored(self._model, function)
         try:
@@ -100,7 +107,7 @@ class Tracer:
             if "DataDependent" in type(error).__name__:
                 cause = "They must not branch on values; use torch.where. With a causal mask, also pass is_causal=True."
             else:
-                cause = f"{type(error).__name__}: {str(error)[:400]}\nA bare squeeze() also drops a batch of one."
+                cause = f"{type(error).__name__}: {str(error)[:400]}\n{self._likely_cause()}"
             raise InvalidArgument(
                 f"The model and its {'loss' if training else 'score'} cannot be traced for a batch of one record, "
                 f"{records}. {cause}"

@@ -55,7 +55,7 @@ class Grant:
         subject = self.subject
         for key in subject.keys:
             self.keys.check(subject.user, key)
-        remedy = "Use fed.submit(..., secure=True) with that many. A call cannot be masked."
+        remedy = "Pass secure=True, with that many sites. fed.run and fed.open cannot be masked."
         check_masking(self.keys, self.access, dict(subject.roster), remedy)
 
     def pin_keys(self, site: str) -> None:

@@ -81,9 +81,10 @@ class Ledger:
         others.pop(charge.experiment, None)
         left = _left(budget, [c for c in others.values() if c.counts_against(charge.collection, charge.fingerprints)])
         if left and (_exact(charge.epsilon) > left.epsilon or _exact(charge.delta) > left.delta):
+            remedy = "Ask for less." if left.epsilon and left.delta else "Only its operator can raise it."
             raise AccessDenied(
                 f"It asks for epsilon {charge.epsilon:g} and delta {charge.delta:g}, but the site's privacy budget has "
-                f"epsilon {float(left.epsilon):g} and delta {float(left.delta):g} left. Ask for less."
+                f"epsilon {float(left.epsilon):g} and delta {float(left.delta):g} left. {remedy}"
             )
 
     @contextmanager
