@@ -61,6 +61,7 @@ def resume(name: str, rounds: int | None, sites: tuple[str, ...]) -> None:
     """Go on with an experiment that has ended."""
     experiment = federation().experiment(name).resume(rounds, sites or None)
     say(f'Experiment "{experiment.name}" goes on from round {experiment.round}, to {experiment.rounds}.')
+    say("A site that approved fewer rounds must approve it again; `legation experiments list` shows which are awaited.")
 
 
 @experiments.command()

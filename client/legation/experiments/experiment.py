@@ -176,10 +176,10 @@ class Experiment(Tabular):
         request = pb.ResumeRequest(experiment=self.id, id=secrets.token_hex(16))
         if rounds is not None:
             request.rounds = whole_number("rounds", rounds, 0, 10**8)
-        if sites in ([], ()):
-            raise InvalidArgument("sites is empty. Name those that take part, or leave it out to keep them.")
         if sites is not None:
             request.sites.extend(sorted({sites} if isinstance(sites, str) else set(map(str, sites))))
+            if not request.sites:
+                raise InvalidArgument("sites is empty. Name those that take part, or leave it out to keep them.")
         if rounds is not None or sites is not None:
             terms = Terms(experiment=self.id, rounds=None if rounds is None else request.rounds, sites=request.sites)
             request.signed.CopyFrom(sign(self._connection.identity.key, terms))

@@ -1,8 +1,10 @@
 """Follows an experiment, with a progress bar."""
 
 import math
+import sys
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 
 from tqdm import tqdm
 
@@ -27,6 +29,7 @@ def follow(
     """Asks until it is over, through any restart of the director. `ask` takes the seconds that it may wait."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     delay = 2 if rounds <= 1 else 0  # a single round that ends soon, as in fed.run, shows nothing
+    last_drawn = None
     with tqdm(total=rounds, desc=name, unit="round", disable=not shown, delay=delay, miniters=0, smoothing=0) as bar:
         while True:
             found = None
@@ -37,8 +40,10 @@ def follow(
                 time.sleep(_REFRESH_SECONDS)
             else:
                 latest = " | ".join(filter(None, [news(found), _site_progress(found)]))
-            bar.set_postfix_str(latest, refresh=False)
-            bar.update(found.round - first_round - bar.n if found else 0)
+            rounds_done = found.round - first_round - bar.n if found else 0
+            if rounds_done or latest != last_drawn or sys.stderr.isatty():  # a log gets only what is new
+                bar.set_postfix_str(latest, refresh=False)
+                last_drawn = latest if bar.update(rounds_done) else None
             if found and is_over(found):
                 return found
             if time.monotonic() >= deadline:
@@ -53,10 +58,17 @@ def failure_of(found: pb.Experiment) -> ExperimentFailed:
 def news(found: pb.Experiment) -> str:
     """What holds it up or, if nothing does, its latest metrics."""
     if found.waiting_for:
-        reasons = [f"{site} ({reason})" for site, reason in sorted(found.waiting_for.items())]
-        return printable(f"waiting for {', '.join(reasons)}")
+        return printable(f"waiting for {_reasons(found.waiting_for)}")
     metrics = [f"{name} {value:.4g}" for name, value in sorted(found.metrics.items())[:_METRICS_SHOWN]]
     return printable(", ".join(metrics) or found.status)
+
+
+def _reasons(waiting_for: Mapping[str, str]) -> str:
+    """Names each reason once, after the sites that it holds for."""
+    sites = defaultdict(list)
+    for site, reason in sorted(waiting_for.items()):
+        sites[reason].append(site)
+    return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in sites.items())
 
 
 def _site_progress(found: pb.Experiment) -> str:

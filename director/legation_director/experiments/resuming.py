@@ -41,7 +41,7 @@ def resumed(
     if has_nothing_left and "call" not in job.functions:
         raise InvalidArgument(
             f'Experiment "{record.name}" has done {progress.round} round(s), and rounds is {rounds}. Pass a higher '
-            f"total, as in exp.resume(rounds={progress.round + 10})."
+            f"total, such as {progress.round + 10}."
         )
     plan.check_new(job.functions)
     check_secure(job, plan)
