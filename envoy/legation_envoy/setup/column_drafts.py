@@ -29,6 +29,7 @@ _CLEAR_DATES = (
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d. %m. %Y"),
 )
 _DATES = (*_CLEAR_DATES, *_DAY_FIRST, *_MONTH_FIRST, *_YEAR_FIRST)
+_WORDS_FOR_NO = ("no", "n", "nein", "non", "nee", "nej", "nei", "não", "nie")
 _LONGEST_LEVEL = 60  # characters
 _CODES_FOR_MISSING = (-9999, -999, -99, -9, -1, 99, 999, 9999, 99999)
 _WITH_UNIT = r"([$€£¥]) ?[-+]?\d[\d.,' ]*|[-+]?\d[\d.,'\s]*?\s?([%$€£¥]|kg|cm|mm|mg|ml|mmHg|EUR|USD|CHF|years)"
@@ -148,6 +149,8 @@ class ColumnDraft:
                 return Entry({"type": "text"})
             return Entry(keys | {"missing": keys.get("missing", []) + words}, has_gaps=True)
         note = "confirm that these stand for gaps" if codes else ""
+        if not codes and not is_target and present.tolist() == [1, 2]:
+            note = "if these are codes, give their levels, as in levels: {1: F, 2: M}"
         return Entry(keys, note, has_gaps, is_large=is_whole and abs(present).max() > FLOAT32_WHOLE)
 
     def _could_be_ids(self, present: Any) -> bool:
@@ -174,7 +177,10 @@ class ColumnDraft:
         if not (is_few or is_target):
             is_code = matching(self._texts, r"[\w.-]*\d[\w.-]*").all() and len(counts) == self._rows > 2
             return Entry({"type": "id"}, "looks like an id") if is_code else Entry({"type": "text", **self._missing()})
-        levels: Any = [spellings[key] for key in sorted(spellings)]
+        order = sorted(spellings)
+        if len(order) == 2 and order[1] in _WORDS_FOR_NO:  # of two levels, the second is the event
+            order.reverse()
+        levels: Any = [spellings[key] for key in order]
         if slips := misspellings(counts):
             slip, meant = next(iter(slips.items()))
             question = f'"{self.name}" has {slip!r} beside {meant!r}. Are such values misspelt, or levels of their own?'

@@ -20,8 +20,8 @@ def collection_facts(
     yield "target_shape", format_shape(parse_shape(report.target_shape))
     yield "may stream", users["stream"] or "nobody"
     yield "may run", users["run"] or "nobody without review"
-    if users["analyse"]:
-        yield "may analyse", f"{users['analyse']}, over at least {privacy.min_count} rows"
+    analysts = users["analyse"] and f"{users['analyse']}, over at least {privacy.min_count} rows"
+    yield "may analyse", analysts or "nobody"
     if privacy.epsilon is not None:
         budget = f"within epsilon {privacy.epsilon:g} and delta {privacy.delta:g} in all"
         yield "private", f"{users['private'] or 'nobody without review'}, {budget}"

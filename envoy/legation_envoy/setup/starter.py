@@ -7,12 +7,15 @@ from legation_envoy.setup.questions import Questions
 from legation_shared.errors import Conflict
 
 _ACCESS = """\
+# collection: scans        # a name of its own, if the federation has several kinds of data
 workers: 0                 # loader processes, for a costly __getitem__
 access:                    # user names, or "*" for every enrolled user
   analyse: []              # may ask for statistics over a table, within privacy.min_count
   stream: []               # may pull raw samples off this site
   run: []                  # may run code here without review
   errors: []               # may read tasks' messages and output
+  private: []              # may train with differential privacy, within the budget below
+# privacy: {epsilon: 8, delta: 1e-5, secure_sum: 3}  # the budget for all time; answer only in sums over 3 sites
 """
 
 _CONFIG = """\

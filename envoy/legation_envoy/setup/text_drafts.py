@@ -49,9 +49,9 @@ def draft_text(params: dict[str, Any], files: list[Path], questions: Questions) 
     _first_lines(files[0], questions)
     if "encoding" in questions.given:
         params["encoding"] = questions.given["encoding"]
-    if json_file := next((file for file in files if file.name.lower().endswith(JSON_SUFFIXES)), None):
-        if not all(file.name.lower().endswith(JSON_SUFFIXES) for file in files):  # such as a README.txt
-            params["path"] = _with_pattern(params["path"], "*" + "".join(json_file.suffixes[-1:]))
+    if json_files := [file for file in files if file.name.lower().endswith(JSON_SUFFIXES)]:
+        if len(json_files) < len(files):  # such as a README.txt
+            params["path"] = _patterns(params["path"], "*", json_files)
         return Draft("Text", params, ["sample: text  # with target, makes samples pairs", "target: label"])
     if len(files) > 1 or "per" in questions.given:
         question = Question(
@@ -59,11 +59,15 @@ def draft_text(params: dict[str, Any], files: list[Path], questions: Questions) 
         )
         params["per"] = questions.ask(question)
     if len({file.parent for file in files}) > 1:
-        params["path"] = _with_pattern(params["path"], "**/*.txt")
+        params["path"] = _patterns(params["path"], "**/*", files)
     return Draft("Text", params)
 
 
-def _with_pattern(path: str | dict[str, str], pattern: str) -> Any:
+def _patterns(path: str | dict[str, str], stem: str, files: list[Path]) -> Any:
+    """Returns a pattern for each way in which these files' names end, such as .txt, .TXT and .txt.gz."""
     if isinstance(path, dict):
-        return {name: _with_pattern(own, pattern) for name, own in path.items()}
-    return f"{glob.escape(path)}/{pattern}"
+        return {name: _patterns(own, stem, files) for name, own in path.items()}
+    endings = {file.name[-len(end) :] for file in files for end in TEXT_SUFFIXES if file.name.lower().endswith(end)}
+    patterns = [f"{glob.escape(path)}/{stem}{ending}" for ending in sorted(endings)]
+    matching = [pattern for pattern in patterns if any(glob.iglob(pattern, recursive=True))] or patterns
+    return matching[0] if len(matching) == 1 else matching

@@ -1,5 +1,6 @@
 """What `envoy init` writes loads, and means what the data means."""
 
+import gzip
 import sqlite3
 from contextlib import closing
 
@@ -147,3 +148,17 @@ def test_volumes_text_and_labels(tmp_path):
     for name, expected in (("arrays", "one sample, or many"), ("t.sav", "Export it as CSV")):
         with pytest.raises(legation.ConfigError, match=expected):
             drafted(tmp_path, tmp_path / name)
+
+
+@pytest.mark.parametrize(("yes", "no"), [("ja", "nein"), ("Yes", "No"), ("J", "N"), ("oui", "non")])
+def test_yes_is_drafted_as_the_second_level_and_so_as_the_event(tmp_path, yes, no):
+    (tmp_path / "t.csv").write_text(f"age,died\n50,{yes}\n60,{no}\n70,{yes}\n")
+    config = load_config(write_starter(tmp_path / "site", str(tmp_path / "t.csv"), Questions({}, None)))
+    assert config.params["columns"]["died"]["levels"] == [no, yes]
+
+
+def test_text_files_in_folders_are_all_served_however_their_names_end(tmp_path):
+    for name in ("a/1.txt", "b/2.TXT", "b/3.txt.gz"):
+        (path := tmp_path / "notes" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(gzip.compress(name.encode()) if name.endswith("gz") else name.encode())
+    assert sorted(whole(drafted(tmp_path, tmp_path / "notes", per="file"))) == ["a/1.txt", "b/2.TXT", "b/3.txt.gz"]
