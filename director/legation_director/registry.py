@@ -211,7 +211,9 @@ def _check_vocabularies(name: str, report: pb.CollectionReport, site: str, other
         return
     what = " and ".join(f'other "{key}"' for key in keys)
     lines = [f'Envoy "{name}" has {what} than site "{site}", so one number would mean two things.']
-    lines += dict.fromkeys(_remedy(key, site, other.vocabularies[key].line) for key in keys)
+    remedies = [_remedy(key, site, other.vocabularies[key].line).splitlines() for key in keys]
+    lines += dict.fromkeys(line for remedy in remedies for line in remedy)
+    lines.append(f'If "{site}" is the one to change, start it first with its new config, or have the admin retire it.')
     raise Conflict("\n".join(lines))
 
 
@@ -228,5 +230,5 @@ def _remedy(key: str, site: str, their_line: str) -> str:
         return f'Map this site\'s export to the same in its columns dictionary. "{site}" has:\n  {their_line}'
     return (
         f'Ask the operator of "{site}" for the {key} that `legation envoy check` shows there, and set the same under '
-        "params. To change it at all sites instead, the admin retires them first."
+        "params."
     )
