@@ -29,8 +29,7 @@ Asker = Callable[[Question], dict[str, Any]]
 """Fills in who asks whom, and returns the findings."""
 
 Answer = TypeVar("Answer", bound=Frame | Column)
-_WHY_HIDDEN = "A cell is hidden if it has too few rows, differs by too few from an earlier answer, or would give such "
-    "a cell away."
+_WHY_HIDDEN = "A hidden cell has too few rows, differs by too few from an earlier answer, or would give one away."
 _RATIOS = {"binomial": "odds ratio", "poisson": "rate ratio"}
 
 
