@@ -17,7 +17,6 @@ from legation_shared.streams.socket_link import RowRequests, serve_link
 from legation_shared.wire.framing import widen
 
 MAX_LINKS = 512  # open at once; further ones wait
-_PART_BYTES = 16 << 20  # a socket has no message limit, and a batch in one part needs no joining
 
 
 class Feed:
@@ -50,7 +49,7 @@ class Feed:
             await self._gate.record("read", dataset=name)
             self._recorded.add(name)
         wanted = (Request(name, fingerprint, indices, seed, view) async for indices, seed in requests)
-        async with aclosing(self._gatherer.answer(wanted, _PART_BYTES)) as parts:
+        async with aclosing(self._gatherer.answer(wanted)) as parts:
             async for rows in parts:
                 await self._check(name)
                 self.samples_read[name] += rows.length

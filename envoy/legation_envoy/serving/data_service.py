@@ -13,13 +13,15 @@ from legation_envoy.serving.collection import Collection, Collections
 from legation_envoy.serving.gathering import EncodedRows, Request
 from legation_protos.v1 import data_pb2 as pb
 from legation_shared.audit import Audit
+from legation_shared.encoding import Buffer
 from legation_shared.errors import InvalidArgument, Unavailable
 from legation_shared.files import is_disk_full
 from legation_shared.identity.certificates import Caller
 from legation_shared.monitoring import meters
 from legation_shared.quota import Quota
 from legation_shared.streams.packing import Packer
-from legation_shared.wire.framing import to_messages
+from legation_shared.wire.flow import CHUNK_BYTES
+from legation_shared.wire.framing import MESSAGE_BYTES, to_messages
 from legation_shared.wire.server import allow, current_call
 from legation_shared.wire.surveys import survey_to_message
 
@@ -100,8 +102,14 @@ class DataService:
                     async for part in parts:
                         ledger.add(part)
                         buffers = await asyncio.to_thread(packer.pack, part.buffers) if part.pack else part.buffers
-                        for message in to_messages(buffers):
+                        for message in _messages(buffers):
                             yield message
+
+
+def _messages(buffers: list[Buffer]) -> Iterator[bytes]:
+    """Cuts a part into one message, which needs no joining, or else into small ones, which stay in the CPU's cache."""
+    is_small = sum(map(len, buffers)) <= MESSAGE_BYTES
+    return to_messages(buffers, MESSAGE_BYTES if is_small else CHUNK_BYTES)
 
 
 async def _parsed(first: pb.ReadRequest, others: AsyncIterator[pb.ReadRequest]) -> AsyncIterator[Request]:

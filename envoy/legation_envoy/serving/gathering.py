@@ -19,7 +19,8 @@ from legation_shared.wire.server import public_error
 
 log = logging.getLogger("legation")
 
-PART_BYTES = BLOCK_BYTES * 6 // 5  # with room for a poor estimate, a block goes as one part and one message
+PART_BYTES = 16 << 20  # a batch that comes in one part needs no joining
+_PACKED_PART_BYTES = BLOCK_BYTES * 6 // 5  # a block, with room for a poor estimate. The next is packed while it travels
 PART_SECONDS = 0.2  # the longest that one stream keeps a loader from the others
 _WORTH_SHARING_SECONDS = 0.005
 
@@ -59,16 +60,14 @@ class Gatherer:
         self._catalogue, self._loaders = catalogue, loaders
         self._costs: dict[tuple[str, str], _Cost] = {}
 
-    async def answer(
-        self, requests: AsyncIterator[Request], part_bytes: int = PART_BYTES
-    ) -> AsyncGenerator[EncodedRows, None]:
+    async def answer(self, requests: AsyncIterator[Request]) -> AsyncGenerator[EncodedRows, None]:
         """Yields encoded parts in order, and ends with an encoded error if one occurs.
 
         Only one part more than there are loaders is ever held, whatever the consumer asks for.
         """
         parts: asyncio.Queue[asyncio.Future[Any] | None] = asyncio.Queue()
         room = asyncio.Semaphore(self._loaders.size + 1)
-        planner = asyncio.ensure_future(self._plan(requests, parts, room, part_bytes))
+        planner = asyncio.ensure_future(self._plan(requests, parts, room))
         planner.add_done_callback(lambda _: parts.put_nowait(None))
         try:
             while part := await parts.get():
@@ -87,7 +86,7 @@ class Gatherer:
             asyncio.gather(*unfinished, return_exceptions=True)  # takes their errors, which would be logged
 
     async def _plan(
-        self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore, part_bytes: int
+        self, requests: AsyncIterator[Request], parts: "asyncio.Queue[Any]", room: asyncio.Semaphore
     ) -> None:
         async for name, fingerprint, indices, seed, view, pack in requests:
             if view not in get_args(View):
@@ -106,7 +105,9 @@ class Gatherer:
             if not 0 < len(indices) <= MAX_INDICES:
                 raise InvalidArgument(f"A request has {len(indices):,} indices; expected 1 to {MAX_INDICES:,}.")
             check_range(indices, survey.length)
-            cost, start = self._costs.setdefault((name, view), _Cost()), 0
+            cost = self._costs.setdefault((name, view), _Cost())
+            part_bytes = _PACKED_PART_BYTES if pack else PART_BYTES
+            start = 0
             while start < len(indices):
                 await room.acquire()
                 part = indices[start : start + cost.part_length(len(indices), self._loaders.size, part_bytes)]

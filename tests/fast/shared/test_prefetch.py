@@ -1,11 +1,13 @@
 """How much a stream asks of its sites, at once and ahead."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import legation
+from legation_shared.streams import prefetch
 from legation_shared.streams.prefetch import AHEAD_BYTES
 from legation_shared.streams.sites import SitesSource
 from legation_shared.streams.source import BLOCK_BYTES, Block
@@ -39,12 +41,25 @@ class Site:
         pass
 
 
+def clock(seconds_a_block):
+    return SimpleNamespace(monotonic=itertools.count(1, seconds_a_block).__next__)
+
+
 @pytest.mark.parametrize("count", [1, 2, 10])
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_requests_stay_within_their_bounds(count, shuffle):
+def test_requests_stay_within_their_bounds(count, shuffle, monkeypatch):
+    monkeypatch.setattr(prefetch, "time", clock(seconds_a_block=0.1))
     sites, ahead = [Site() for _ in range(count)], 0
     for _ in legation.Dataset._over(SitesSource(sites)).batches(50, shuffle, seed=0):
         ahead = max(ahead, sum(sum(site.owed) for site in sites) * SAMPLE_BYTES)
     assert AHEAD_BYTES / 2 < ahead <= AHEAD_BYTES * 1.25
     # In order, a request meets one site, or two at a border. Shuffled, each site has its share.
     assert max(site.largest for site in sites) <= BLOCK_BYTES * (1.1 if shuffle or count == 1 else 2)
+
+
+def test_a_swift_stream_has_larger_requests_and_twice_as_much_ahead(monkeypatch):
+    monkeypatch.setattr(prefetch, "time", clock(seconds_a_block=0.001))
+    site, ahead = Site(), 0
+    for _ in legation.Dataset._over(SitesSource([site])).batches(50, seed=0):
+        ahead = max(ahead, sum(site.owed) * SAMPLE_BYTES)
+    assert AHEAD_BYTES < ahead <= 2 * AHEAD_BYTES and 2 * BLOCK_BYTES < site.largest <= 3 * BLOCK_BYTES
