@@ -228,10 +228,10 @@ class Session:
         if is_change and at == 0:
             stage.uploads[self._site] = upload = Upload(part)
             await upload.receive(job, self._inflow, ask.common[0], earlier)
-        else:
-            pieces = receive_controls(job, self._inflow, size) if is_change else self._inflow.pieces(size)
-            async for piece in pieces:
-                part.append(piece)
+            return part
+        pieces = receive_controls(job, self._inflow, size) if is_change else self._inflow.pieces(size)
+        async for piece in pieces:
+            part.append(piece)
         if isinstance(expected, Layout):
             await offload(size, lambda: check_values(expected, part, ask.common[at]))
         return part

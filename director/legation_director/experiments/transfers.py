@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from legation_shared.encoding import Buffer
+from legation_shared.experiments.aggregation import check_block
 from legation_shared.experiments.blobs import Blob, FileBlob, MemoryBlob, spans
 from legation_shared.experiments.changes import Base, digest_of_block, encode_block, probe_of, receive_block
 from legation_shared.experiments.job import Job
@@ -85,7 +86,9 @@ class Upload:
         return self.blob.read(start, stop) if stop <= self._filled else b""
 
     async def receive(self, job: Job, inflow: Inflow, given: Blob, earlier: "Upload | None") -> None:
-        """Fills the blob. `given` are the weights of the task, and `earlier` an answer to it that was cut."""
+        """Fills the blob, with checked values. `given` are the task's weights, and `earlier` an answer that was cut."""
         for span in spans(self.blob.size):
-            self.blob.append(await receive_block(job, inflow, span, given.read, earlier._read if earlier else None))
+            block = await receive_block(job, inflow, span, given.read, earlier._read if earlier else None)
+            check_block(job.form.layout, span[0], block, given)  # now, while it is in the CPU's cache
+            self.blob.append(block)
             self._filled = span[1]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from legation_shared.encoding import raw_bytes
+from legation_shared.encoding import Buffer, raw_bytes
 from legation_shared.errors import InvalidArgument
-from legation_shared.experiments.blobs import Blob
+from legation_shared.experiments.blobs import Blob, spans
 from legation_shared.experiments.strategies import LARGEST_CHANGE, FedAvg, Strategy, Vector
 from legation_shared.experiments.weights import Layout, Segment
 
@@ -30,10 +30,18 @@ def read(update: Update, part: Segment) -> Vector:
 
 def check_values(layout: Layout, update: Blob, current: Update | None) -> None:
     """Refuses NaN, and any infinity that is not already in the model, as in an attention mask."""
-    for part in slices(layout, 8 * _SLICE):
-        if not part.is_float:
+    for start, stop in spans(layout.size):
+        check_block(layout, start, update.read(start, stop), current)
+
+
+def check_block(layout: Layout, start: int, block: Buffer, current: Update | None) -> None:
+    """Checks the block of an update that starts at that byte, as `check_values` does."""
+    stop = start + len(block)
+    for segment in layout.segments:
+        if not segment.is_float or segment.stop <= start or stop <= segment.start:
             continue
-        values = read(update, part)
+        part = segment._replace(start=max(segment.start, start), stop=min(segment.stop, stop))
+        values = np.frombuffer(block, part.dtype, part.length, part.start - start)
         fine = np.isfinite(values)
         if not fine.all():
             fine |= values == (read(current, part) if current else values)

@@ -142,6 +142,8 @@ async def receive_block(
 ) -> Buffer:
     """The next block. `base` and `held` read what it may refer to, and are called only if it does."""
     start, stop = span
+    if await inflow.skip(_WHOLE):  # the usual case, which then needs no parsing
+        return await inflow.view(stop - start)
     change = await inflow.message(Change, 2 * CHUNK_BYTES)
     if change.kind == Change.WHOLE:
         return await inflow.view(stop - start)

@@ -57,8 +57,18 @@ class Inflow:
 
     async def view(self, size: int) -> Buffer:
         """The same as `read`, but without a copy where the bytes come in one piece."""
+        if len(self._rest) == size:
+            piece, self._rest = self._rest, b""
+            return piece
         pieces = [piece async for piece in self.pieces(size)]
         return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+
+    async def skip(self, prefix: bytes) -> bool:
+        """Drops `prefix` if the next piece starts with it, and tells whether it did."""
+        if not await self.has_more() or self._rest[: len(prefix)] != prefix:
+            return False
+        self._rest = memoryview(self._rest)[len(prefix) :]
+        return True
 
     async def discard(self) -> None:
         """Reads and drops all that comes, until the messages end."""
