@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 import grpc
+import numpy as np
 
 from legation.remote import forking
 from legation.remote.connection import Connection
@@ -142,11 +143,13 @@ class _GrpcLink:
 
     def _send(self, call: _Call, indices: Indices, seed: int) -> None:
         endpoint = self._endpoint
+        narrowest = np.min_scalar_type(endpoint.survey.length)
         request = pb.ReadRequest(
             collection=endpoint.collection,
             dataset=endpoint.dataset,
             fingerprint=endpoint.survey.fingerprint,
-            indices=indices.tobytes(),
+            indices=indices.astype(narrowest).tobytes(),
+            index_bytes=narrowest.itemsize,
             seed=seed,
             view=self._view,
             pack=self._gauge.packs,

@@ -121,7 +121,10 @@ async def _parsed(first: pb.ReadRequest, others: AsyncIterator[pb.ReadRequest]) 
 
 
 def _parse(request: pb.ReadRequest) -> Request:
-    if len(request.indices) % 8:
-        raise InvalidArgument(f"A request has {len(request.indices)} bytes of indices; expected 8 for each.")
-    indices = np.frombuffer(request.indices, "<i8")
+    width = request.index_bytes or 8
+    if width not in (1, 2, 4, 8) or len(request.indices) % width:
+        raise InvalidArgument(
+            f"A request has {len(request.indices)} bytes of indices; expected {width} for each, and 1, 2, 4 or 8."
+        )
+    indices = np.frombuffer(request.indices, f"<u{width}").astype(np.int64)
     return Request(request.dataset, request.fingerprint, indices, request.seed, request.view, request.pack)

@@ -40,7 +40,7 @@ class DatasetInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., length: _Optional[int] = ..., fingerprint: _Optional[str] = ..., structure: _Optional[str] = ..., free_fields: _Optional[_Iterable[str]] = ..., non_deterministic: bool = ..., draws: bool = ..., names_withheld: bool = ..., columns: _Optional[str] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("dataset", "fingerprint", "indices", "seed", "collection", "view", "pack")
+    __slots__ = ("dataset", "fingerprint", "indices", "seed", "collection", "view", "pack", "index_bytes")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +48,7 @@ class ReadRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     VIEW_FIELD_NUMBER: _ClassVar[int]
     PACK_FIELD_NUMBER: _ClassVar[int]
+    INDEX_BYTES_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     fingerprint: str
     indices: bytes
@@ -55,7 +56,8 @@ class ReadRequest(_message.Message):
     collection: str
     view: str
     pack: bool
-    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ..., seed: _Optional[int] = ..., collection: _Optional[str] = ..., view: _Optional[str] = ..., pack: bool = ...) -> None: ...
+    index_bytes: int
+    def __init__(self, dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., indices: _Optional[bytes] = ..., seed: _Optional[int] = ..., collection: _Optional[str] = ..., view: _Optional[str] = ..., pack: bool = ..., index_bytes: _Optional[int] = ...) -> None: ...
 
 class Packed(_message.Message):
     __slots__ = ("regions", "seconds")

@@ -54,6 +54,13 @@ def test_a_slow_stream_is_compressed_and_a_cached_one_crosses_once(cluster, link
         assert read(cluster.federation().dataset()) < 16 * MB
 
 
+def test_a_request_takes_no_more_bytes_than_its_indices_need(cluster, link):
+    dataset = cluster.federation().dataset()
+    before = link.carried["out"]
+    assert len(list(dataset.batches(2000, shuffle=True, epochs=3))) == 12
+    assert link.carried["out"] - before < 4 * 3 * len(dataset)
+
+
 def test_frozen_layers_cross_once(cluster, link):
     weights = model(40_000) | {"frozen": model(6 * MB)["w"], "wide": model(MB)["w"].astype("float64")}
     exp = cluster.federation().submit(train, weights, 10, validate=lambda site, weights: {}).wait()
