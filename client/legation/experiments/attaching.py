@@ -1,20 +1,16 @@
-"""The files of `files=`: lists them, and sends the director those that it lacks."""
+"""The files of `files=`: lists them, and reads them for the upload."""
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from legation.remote.connection import Connection
-from legation_protos.v1 import experiments_pb2 as pb
-from legation_shared.encoding import Buffer
-from legation_shared.errors import InvalidArgument, NotFound, Unavailable
+from legation.experiments.uploading import Content
+from legation_shared.errors import InvalidArgument, NotFound
 from legation_shared.experiments.file_cache import sha256_of
 from legation_shared.experiments.job import MAX_ATTACHMENTS, Attachment, check_attachments
-from legation_shared.wire import rpc
-from legation_shared.wire.director_client import EXPERIMENT_SERVICE
 from legation_shared.wire.flow import CHUNK_BYTES
-from legation_shared.wire.framing import framed, to_messages
 
 _UNKNOWN = "0" * 64
 _LEFT_OUT = (".git", ".cache", ".ipynb_checkpoints", "__pycache__", ".DS_Store")
@@ -74,38 +70,12 @@ def _files_in(name: str, root: str) -> list[str]:
     return files
 
 
-def upload(connection: Connection, attachments: list[Attachment], paths: dict[str, str]) -> None:
-    """Sends the director the files that it lacks. After a cut it waits afresh, and goes on from the last byte."""
-    places = {file.sha256: _place_of(file, paths) for file in attachments}
-    sizes = {file.sha256: file.size for file in attachments}
-    wanted = pb.FileParts(parts=[pb.FilePart(sha256=sha256, size=size) for sha256, size in sizes.items()])
-    director = connection.director
-    lacked = None
-    unreadable: list[OSError] = []
-
-    def content(parts: list[pb.FilePart]) -> Iterator[Buffer]:
-        try:
-            for part in parts:
-                yield framed(part)
-                yield from _read(places[part.sha256], part.offset, part.size)
-        except OSError as error:  # gRPC would swallow it
-            unreadable.append(error)
-
-    def send(channel: Any) -> None:
-        rpc.start_call(channel, EXPERIMENT_SERVICE, "Upload", to_messages(content(lacking), CHUNK_BYTES))
-
-    while lacking := list(director.call("Lacking", wanted, patience=connection.patience, timeout=3600).parts):
-        try:
-            director.using(send, 0, uploading=True)
-        except (Unavailable, InvalidArgument):
-            if unreadable:
-                raise InvalidArgument(f"A file could not be sent: {unreadable[0]}. Submit again.") from None
-            if lacking == lacked:  # twice without getting any further
-                raise
-        lacked = lacking
+def contents_of(attachments: list[Attachment], paths: dict[str, str]) -> dict[str, Content]:
+    """Returns what there is to upload, by SHA-256."""
+    return {file.sha256: Content(file.size, partial(_read, _place_of(file, paths), file.size)) for file in attachments}
 
 
-def _read(path: Path, start: int, stop: int) -> Iterator[bytes]:
+def _read(path: Path, stop: int, start: int) -> Iterator[bytes]:
     with open(path, "rb") as file:
         file.seek(start)
         while start < stop:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from legation.experiments import reports
-from legation.experiments.fetching import fetch
+from legation.experiments.fetching import fetch, fetch_weights
 from legation.experiments.waiting import failure_of, follow, news
 from legation.remote.connection import Connection
 from legation.remote.replies import Replies
@@ -57,9 +57,14 @@ class Experiment(Tabular):
         )
         return found
 
-    def _fetch(self, part: str, which: str = "") -> tuple[pb.Fetched, list[memoryview]]:
-        request = pb.FetchRequest(experiment=self.id, part=part, which=which)
+    def _fetch(self, part: str) -> tuple[pb.Fetched, list[memoryview]]:
+        request = pb.FetchRequest(experiment=self.id, part=part)
         return fetch(self._connection.director, "Fetch", request, self._connection.patience)
+
+    def _fetch_weights(self, which: str | int) -> tuple[Form, memoryview]:
+        request = pb.FetchRequest(experiment=self.id, part="WEIGHTS", which=str(which))
+        fetched, data = fetch_weights(self._connection.director, request, self._connection.patience)
+        return Form.from_message(fetched.form), data
 
     @property
     def status(self) -> str:
@@ -140,8 +145,8 @@ class Experiment(Tabular):
 
     def weights(self, which: str | int = "last") -> Weights:
         """The "last", the "best" or a round's, where 0 is the first. They come in the form submitted."""
-        fetched, [data] = self._fetch("WEIGHTS", str(which))
-        return Form.from_message(fetched.form).weights(data)
+        form, data = self._fetch_weights(which)
+        return form.weights(data)
 
     def export(self, path: str | os.PathLike[str], which: str | int = "last") -> None:
         """Writes weights as a safetensors file."""
@@ -152,8 +157,8 @@ class Experiment(Tabular):
             file.writelines(content)
 
     def _safetensors(self, which: str | int) -> list[Buffer]:
-        fetched, [data] = self._fetch("WEIGHTS", str(which))
-        return Form.from_message(fetched.form).safetensors(data)
+        form, data = self._fetch_weights(which)
+        return form.safetensors(data)
 
     def export_tensorboard(self, folder: str | os.PathLike[str]) -> None:
         """Writes the metrics as TensorBoard runs: one for the mean, and one for each site."""

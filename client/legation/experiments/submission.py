@@ -1,5 +1,6 @@
 """Checks a researcher's arguments, and hands an experiment to the director."""
 
+import hashlib
 import inspect
 import secrets
 from collections.abc import Collection, Mapping
@@ -9,6 +10,7 @@ from google.protobuf.message import Message
 
 from legation.experiments import attaching
 from legation.experiments.declared import Declared, Functions, Work
+from legation.experiments.uploading import Content, upload
 from legation.remote.connection import Connection
 from legation.shipping.bundle import bundle, needed_packages
 from legation_protos.v1 import experiments_pb2 as pb
@@ -27,9 +29,11 @@ from legation_shared.experiments.tensors import pack
 from legation_shared.order.determinism import is_guarded, is_marked, refuse_if_guarded
 from legation_shared.wire import rpc
 from legation_shared.wire.director_client import EXPERIMENT_SERVICE
+from legation_shared.wire.flow import after
 from legation_shared.wire.framing import framed, to_messages
 
 _QUICK_BYTES = 1 << 16  # less than this holds up no ping on any link
+_UPLOADED_BYTES = 16 << 20  # larger weights go as a file, whose upload goes on after a cut
 
 
 def submit(
@@ -83,12 +87,25 @@ def submit(
     job.check()
     check_secure(job, plan)
     if job.attachments:
-        attaching.upload(connection, job.attachments, paths)
+        upload(connection, attaching.contents_of(job.attachments, paths))
     terms = Terms(experiment=key, job=Proposal.of(job).job_checksum(), rounds=plan.rounds, sites=plan.sites)
     signed = sign(connection.identity.key, terms)
     submission = pb.Submission(id=key, plan=plan.to_message(), job=job.to_message(), signed=signed)
-    send(connection, "Submit", submission, [job.params, *form.flatten(weights)], connection.patience)
+    flat = list(form.flatten(weights))
+    if form.layout.size > _UPLOADED_BYTES:
+        submission.uploaded_weights = _upload_weights(connection, [key.encode(), *flat])
+        flat = []
+    send(connection, "Submit", submission, [job.params, *flat], connection.patience)
     return key
+
+
+def _upload_weights(connection: Connection, buffers: list[Buffer]) -> str:
+    """Sends the bytes as a file, and returns its SHA-256."""
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer)
+    upload(connection, {digest.hexdigest(): Content(sum(map(len, buffers)), lambda offset: after(offset, buffers))})
+    return digest.hexdigest()
 
 
 def _names(datasets: Any) -> list[str]:

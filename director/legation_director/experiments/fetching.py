@@ -1,10 +1,12 @@
 """What a reader gets of an experiment."""
 
+import hashlib
+
 from legation_director.experiments.record import Record
 from legation_director.experiments.store import Store
 from legation_protos.v1 import experiments_pb2 as pb
 from legation_shared.errors import NotFound
-from legation_shared.experiments.blobs import Blob, MemoryBlob
+from legation_shared.experiments.blobs import Blob, MemoryBlob, spans
 from legation_shared.experiments.job import listing
 
 
@@ -33,6 +35,14 @@ def part_of(record: Record, request: pb.FetchRequest, reader: str, store: Store)
         case pb.FetchRequest.SOURCE:
             return pb.Fetched(source=listing(record.job().files)), nothing
     raise NotFound("This director does not know the part that was asked for. Install the same release everywhere.")
+
+
+def starts_as_held(blob: Blob, request: pb.FetchRequest) -> bool:
+    """Tells whether the caller's bytes are the first of these. A later round may have become the last one since."""
+    digest = hashlib.sha256()
+    for span in spans(min(request.held_size, blob.size)):
+        digest.update(blob.read(*span))
+    return digest.digest() == request.held_sha256
 
 
 def told(record: Record, reader: str, text: str, private: str) -> str:

@@ -1,11 +1,12 @@
 """The files that experiments deliver. Each user has their own, so that a hash tells nobody what others hold."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from legation_protos.v1.experiments_pb2 import FilePart
-from legation_shared.errors import Damaged, InvalidArgument, NotFound
+from legation_shared.errors import Damaged, InvalidArgument, NotFound, Unavailable
 from legation_shared.experiments.file_cache import FileCache
 from legation_shared.experiments.job import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, Job
 from legation_shared.wire.flow import CHUNK_BYTES, Inflow
@@ -39,8 +40,10 @@ class Uploads:
         cache = self._of(user)
         while await inflow.has_more():
             part = await inflow.message(FilePart)
-            if not part.offset <= part.size <= MAX_ATTACHED_BYTES:
+            if part.size > MAX_ATTACHED_BYTES:
                 raise InvalidArgument(f"A file has {part.size:,} bytes; the limit is {MAX_ATTACHED_BYTES:,}.")
+            if part.offset > part.size:
+                raise InvalidArgument(f"A file of {part.size:,} bytes is sent from byte {part.offset:,} on.")
             offset = part.offset
             async for piece in inflow.pieces(part.size - part.offset):
                 await asyncio.to_thread(cache.write, part.sha256, offset, piece)
@@ -60,6 +63,19 @@ class Uploads:
             file.seek(offset)
             while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
                 yield chunk
+
+    @contextmanager
+    def used_once(self, user: str, sha256: str, offset: int) -> Iterator[Inflow]:
+        """Yields a file's bytes from an offset on, and then removes it, unless the caller will try again."""
+        path = self._of(user).path(sha256)
+        try:
+            yield Inflow(self.send(user, sha256, offset))
+        except Unavailable:
+            raise
+        except Exception:
+            path.unlink(missing_ok=True)
+            raise
+        path.unlink(missing_ok=True)
 
     async def tidy(self, user: str, needed: Collection[str], freed: Iterable[str] = ()) -> None:
         """Removes the files that are not `needed`: those just `freed` at once, and others once they are old."""

@@ -27,7 +27,7 @@ from legation_protos.v1 import director_pb2 as legation__protos_dot_v1_dot_direc
 from legation_protos.v1 import exchange_pb2 as legation__protos_dot_v1_dot_exchange__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$legation_protos/v1/experiments.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\x1a!legation_protos/v1/director.proto\x1a!legation_protos/v1/exchange.proto\"\xca\x03\n\x04Plan\x12\r\n\x05sites\x18\x01 \x03(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x10\n\x08strategy\x18\x04 \x01(\t\x12\x42\n\x11strategy_settings\x18\x05 \x03(\x0b\x32\'.legation.v1.Plan.StrategySettingsEntry\x12\x10\n\x08\x66raction\x18\x06 \x01(\x01\x12\x16\n\tmin_sites\x18\x07 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rround_timeout\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0c\n\x04\x62\x65st\x18\t \x03(\t\x12\x13\n\x0bkeep_rounds\x18\n \x01(\r\x12\x15\n\x08patience\x18\x0b \x01(\rH\x02\x88\x01\x01\x12+\n\x05paths\x18\x0c \x03(\x0b\x32\x1c.legation.v1.Plan.PathsEntry\x1a\x37\n\x15StrategySettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a,\n\nPathsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_min_sitesB\x10\n\x0e_round_timeoutB\x0b\n\t_patience\"}\n\nSubmission\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.legation.v1.Plan\x12\x1d\n\x03job\x18\x03 \x01(\x0b\x32\x10.legation.v1.Job\x12#\n\x06signed\x18\x04 \x01(\x0b\x32\x13.legation.v1.Signed\"L\n\x11\x45xperimentRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\x12\r\n\x05round\x18\x03 \x01(\r\"\x1c\n\rExperimentIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"\x83\x01\n\x08\x46\x61teList\x12\x0f\n\x07\x64\x65leted\x18\x01 \x03(\t\x12\x35\n\x08outcomes\x18\x02 \x03(\x0b\x32#.legation.v1.FateList.OutcomesEntry\x1a/\n\rOutcomesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\">\n\x0eReleaseRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"\x83\x01\n\rResumeRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x13\n\x06rounds\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05sites\x18\x03 \x03(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12#\n\x06signed\x18\x05 \x01(\x0b\x32\x13.legation.v1.SignedB\t\n\x07_rounds\"@\n\x0cShareRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0e\n\x06shared\x18\x03 \x01(\x08\"d\n\x0b\x43\x61llRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12#\n\x06signed\x18\x04 \x01(\x0b\x32\x13.legation.v1.Signed\"8\n\x08\x46ilePart\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"1\n\tFileParts\x12$\n\x05parts\x18\x01 \x03(\x0b\x32\x15.legation.v1.FilePart\"E\n\x0f\x44ownloadRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"\xbc\x04\n\nExperiment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\r\n\x05round\x18\x05 \x01(\r\x12\x0e\n\x06rounds\x18\x06 \x01(\r\x12\x12\n\nbest_round\x18\x07 \x01(\r\x12\x0c\n\x04seed\x18\x08 \x01(\x04\x12\r\n\x05sites\x18\t \x03(\t\x12<\n\x0bwaiting_for\x18\n \x03(\x0b\x32\'.legation.v1.Experiment.WaitingForEntry\x12\r\n\x05\x65rror\x18\x0b \x01(\t\x12\x35\n\x07metrics\x18\x0c \x03(\x0b\x32$.legation.v1.Experiment.MetricsEntry\x12\x0f\n\x07remarks\x18\r \x03(\t\x12\x37\n\x08progress\x18\x0e \x03(\x0b\x32%.legation.v1.Experiment.ProgressEntry\x12\x13\n\x0b\x61waits_call\x18\x0f \x01(\x08\x12\x13\n\x0bshared_with\x18\x10 \x03(\t\x12\x1a\n\x12has_withheld_error\x18\x11 \x01(\x08\x1a\x31\n\x0fWaitingForEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rProgressEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb1\x01\n\x0c\x46\x65tchRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12,\n\x04part\x18\x02 \x01(\x0e\x32\x1e.legation.v1.FetchRequest.Part\x12\r\n\x05which\x18\x03 \x01(\t\"P\n\x04Part\x12\x0c\n\x08SETTINGS\x10\x00\x12\x0b\n\x07METRICS\x10\x01\x12\x07\n\x03LOG\x10\x02\x12\x0b\n\x07WEIGHTS\x10\x03\x12\x0b\n\x07RESULTS\x10\x04\x12\n\n\x06SOURCE\x10\x05\"\x8b\x02\n\x07\x46\x65tched\x12\r\n\x05sizes\x18\x01 \x03(\x04\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1f\n\x04plan\x18\x04 \x01(\x0b\x32\x11.legation.v1.Plan\x12\x1d\n\x03job\x18\x05 \x01(\x0b\x32\x10.legation.v1.Job\x12\x1f\n\x04\x66orm\x18\x06 \x01(\x0b\x32\x11.legation.v1.Form\x12\x0f\n\x07metrics\x18\x07 \x03(\t\x12*\n\x06\x65vents\x18\x08 \x03(\x0b\x32\x1a.legation.v1.Fetched.Event\x12\x0e\n\x06source\x18\t \x01(\t\x12\x0f\n\x07\x63harged\x18\n \x03(\t\x1a#\n\x05\x45vent\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x0c\n\x04text\x18\x02 \x01(\t2\xb8\x07\n\x0b\x45xperiments\x12\x35\n\x06Submit\x12\x10.legation.v1.Raw\x1a\x17.legation.v1.Experiment(\x01\x12>\n\x03Get\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12\x35\n\x04List\x12\x12.legation.v1.Empty\x1a\x17.legation.v1.Experiment0\x01\x12\x41\n\x06\x43\x61ncel\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12=\n\x06Resume\x12\x1a.legation.v1.ResumeRequest\x1a\x17.legation.v1.Experiment\x12;\n\x05Share\x12\x19.legation.v1.ShareRequest\x1a\x17.legation.v1.Experiment\x12<\n\x06\x44\x65lete\x12\x1e.legation.v1.ExperimentRequest\x1a\x12.legation.v1.Empty\x12\x36\n\x05\x46\x65tch\x12\x19.legation.v1.FetchRequest\x1a\x10.legation.v1.Raw0\x01\x12\x33\n\x04\x43\x61ll\x12\x10.legation.v1.Raw\x1a\x17.legation.v1.Experiment(\x01\x12\x39\n\x07Lacking\x12\x16.legation.v1.FileParts\x1a\x16.legation.v1.FileParts\x12\x30\n\x06Upload\x12\x10.legation.v1.Raw\x1a\x12.legation.v1.Empty(\x01\x12.\n\x04Work\x12\x10.legation.v1.Raw\x1a\x10.legation.v1.Raw(\x01\x30\x01\x12<\n\x08\x44ownload\x12\x1c.legation.v1.DownloadRequest\x1a\x10.legation.v1.Raw0\x01\x12>\n\x08\x43ombined\x12\x1e.legation.v1.ExperimentRequest\x1a\x10.legation.v1.Raw0\x01\x12:\n\x05\x46\x61tes\x12\x1a.legation.v1.ExperimentIds\x1a\x15.legation.v1.FateList\x12:\n\x07Release\x12\x1b.legation.v1.ReleaseRequest\x1a\x12.legation.v1.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$legation_protos/v1/experiments.proto\x12\x0blegation.v1\x1a\x1dlegation_protos/v1/data.proto\x1a!legation_protos/v1/director.proto\x1a!legation_protos/v1/exchange.proto\"\xca\x03\n\x04Plan\x12\r\n\x05sites\x18\x01 \x03(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x10\n\x08strategy\x18\x04 \x01(\t\x12\x42\n\x11strategy_settings\x18\x05 \x03(\x0b\x32\'.legation.v1.Plan.StrategySettingsEntry\x12\x10\n\x08\x66raction\x18\x06 \x01(\x01\x12\x16\n\tmin_sites\x18\x07 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rround_timeout\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0c\n\x04\x62\x65st\x18\t \x03(\t\x12\x13\n\x0bkeep_rounds\x18\n \x01(\r\x12\x15\n\x08patience\x18\x0b \x01(\rH\x02\x88\x01\x01\x12+\n\x05paths\x18\x0c \x03(\x0b\x32\x1c.legation.v1.Plan.PathsEntry\x1a\x37\n\x15StrategySettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a,\n\nPathsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_min_sitesB\x10\n\x0e_round_timeoutB\x0b\n\t_patience\"\x97\x01\n\nSubmission\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.legation.v1.Plan\x12\x1d\n\x03job\x18\x03 \x01(\x0b\x32\x10.legation.v1.Job\x12#\n\x06signed\x18\x04 \x01(\x0b\x32\x13.legation.v1.Signed\x12\x18\n\x10uploaded_weights\x18\x05 \x01(\t\"L\n\x11\x45xperimentRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\x12\r\n\x05round\x18\x03 \x01(\r\"\x1c\n\rExperimentIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"\x83\x01\n\x08\x46\x61teList\x12\x0f\n\x07\x64\x65leted\x18\x01 \x03(\t\x12\x35\n\x08outcomes\x18\x02 \x03(\x0b\x32#.legation.v1.FateList.OutcomesEntry\x1a/\n\rOutcomesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\">\n\x0eReleaseRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"\x83\x01\n\rResumeRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x13\n\x06rounds\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05sites\x18\x03 \x03(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12#\n\x06signed\x18\x05 \x01(\x0b\x32\x13.legation.v1.SignedB\t\n\x07_rounds\"@\n\x0cShareRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0e\n\x06shared\x18\x03 \x01(\x08\"d\n\x0b\x43\x61llRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12#\n\x06signed\x18\x04 \x01(\x0b\x32\x13.legation.v1.Signed\"8\n\x08\x46ilePart\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"1\n\tFileParts\x12$\n\x05parts\x18\x01 \x03(\x0b\x32\x15.legation.v1.FilePart\"E\n\x0f\x44ownloadRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"\xbc\x04\n\nExperiment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\r\n\x05round\x18\x05 \x01(\r\x12\x0e\n\x06rounds\x18\x06 \x01(\r\x12\x12\n\nbest_round\x18\x07 \x01(\r\x12\x0c\n\x04seed\x18\x08 \x01(\x04\x12\r\n\x05sites\x18\t \x03(\t\x12<\n\x0bwaiting_for\x18\n \x03(\x0b\x32\'.legation.v1.Experiment.WaitingForEntry\x12\r\n\x05\x65rror\x18\x0b \x01(\t\x12\x35\n\x07metrics\x18\x0c \x03(\x0b\x32$.legation.v1.Experiment.MetricsEntry\x12\x0f\n\x07remarks\x18\r \x03(\t\x12\x37\n\x08progress\x18\x0e \x03(\x0b\x32%.legation.v1.Experiment.ProgressEntry\x12\x13\n\x0b\x61waits_call\x18\x0f \x01(\x08\x12\x13\n\x0bshared_with\x18\x10 \x03(\t\x12\x1a\n\x12has_withheld_error\x18\x11 \x01(\x08\x1a\x31\n\x0fWaitingForEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rProgressEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd9\x01\n\x0c\x46\x65tchRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12,\n\x04part\x18\x02 \x01(\x0e\x32\x1e.legation.v1.FetchRequest.Part\x12\r\n\x05which\x18\x03 \x01(\t\x12\x11\n\theld_size\x18\x04 \x01(\x04\x12\x13\n\x0bheld_sha256\x18\x05 \x01(\x0c\"P\n\x04Part\x12\x0c\n\x08SETTINGS\x10\x00\x12\x0b\n\x07METRICS\x10\x01\x12\x07\n\x03LOG\x10\x02\x12\x0b\n\x07WEIGHTS\x10\x03\x12\x0b\n\x07RESULTS\x10\x04\x12\n\n\x06SOURCE\x10\x05\"\x9c\x02\n\x07\x46\x65tched\x12\r\n\x05sizes\x18\x01 \x03(\x04\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1f\n\x04plan\x18\x04 \x01(\x0b\x32\x11.legation.v1.Plan\x12\x1d\n\x03job\x18\x05 \x01(\x0b\x32\x10.legation.v1.Job\x12\x1f\n\x04\x66orm\x18\x06 \x01(\x0b\x32\x11.legation.v1.Form\x12\x0f\n\x07metrics\x18\x07 \x03(\t\x12*\n\x06\x65vents\x18\x08 \x03(\x0b\x32\x1a.legation.v1.Fetched.Event\x12\x0e\n\x06source\x18\t \x01(\t\x12\x0f\n\x07\x63harged\x18\n \x03(\t\x12\x0f\n\x07goes_on\x18\x0b \x01(\x08\x1a#\n\x05\x45vent\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x0c\n\x04text\x18\x02 \x01(\t2\xb8\x07\n\x0b\x45xperiments\x12\x35\n\x06Submit\x12\x10.legation.v1.Raw\x1a\x17.legation.v1.Experiment(\x01\x12>\n\x03Get\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12\x35\n\x04List\x12\x12.legation.v1.Empty\x1a\x17.legation.v1.Experiment0\x01\x12\x41\n\x06\x43\x61ncel\x12\x1e.legation.v1.ExperimentRequest\x1a\x17.legation.v1.Experiment\x12=\n\x06Resume\x12\x1a.legation.v1.ResumeRequest\x1a\x17.legation.v1.Experiment\x12;\n\x05Share\x12\x19.legation.v1.ShareRequest\x1a\x17.legation.v1.Experiment\x12<\n\x06\x44\x65lete\x12\x1e.legation.v1.ExperimentRequest\x1a\x12.legation.v1.Empty\x12\x36\n\x05\x46\x65tch\x12\x19.legation.v1.FetchRequest\x1a\x10.legation.v1.Raw0\x01\x12\x33\n\x04\x43\x61ll\x12\x10.legation.v1.Raw\x1a\x17.legation.v1.Experiment(\x01\x12\x39\n\x07Lacking\x12\x16.legation.v1.FileParts\x1a\x16.legation.v1.FileParts\x12\x30\n\x06Upload\x12\x10.legation.v1.Raw\x1a\x12.legation.v1.Empty(\x01\x12.\n\x04Work\x12\x10.legation.v1.Raw\x1a\x10.legation.v1.Raw(\x01\x30\x01\x12<\n\x08\x44ownload\x12\x1c.legation.v1.DownloadRequest\x1a\x10.legation.v1.Raw0\x01\x12>\n\x08\x43ombined\x12\x1e.legation.v1.ExperimentRequest\x1a\x10.legation.v1.Raw0\x01\x12:\n\x05\x46\x61tes\x12\x1a.legation.v1.ExperimentIds\x1a\x15.legation.v1.FateList\x12:\n\x07Release\x12\x1b.legation.v1.ReleaseRequest\x1a\x12.legation.v1.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,46 +52,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLAN_STRATEGYSETTINGSENTRY']._serialized_end=522
   _globals['_PLAN_PATHSENTRY']._serialized_start=524
   _globals['_PLAN_PATHSENTRY']._serialized_end=568
-  _globals['_SUBMISSION']._serialized_start=615
-  _globals['_SUBMISSION']._serialized_end=740
-  _globals['_EXPERIMENTREQUEST']._serialized_start=742
-  _globals['_EXPERIMENTREQUEST']._serialized_end=818
-  _globals['_EXPERIMENTIDS']._serialized_start=820
-  _globals['_EXPERIMENTIDS']._serialized_end=848
-  _globals['_FATELIST']._serialized_start=851
-  _globals['_FATELIST']._serialized_end=982
-  _globals['_FATELIST_OUTCOMESENTRY']._serialized_start=935
-  _globals['_FATELIST_OUTCOMESENTRY']._serialized_end=982
-  _globals['_RELEASEREQUEST']._serialized_start=984
-  _globals['_RELEASEREQUEST']._serialized_end=1046
-  _globals['_RESUMEREQUEST']._serialized_start=1049
-  _globals['_RESUMEREQUEST']._serialized_end=1180
-  _globals['_SHAREREQUEST']._serialized_start=1182
-  _globals['_SHAREREQUEST']._serialized_end=1246
-  _globals['_CALLREQUEST']._serialized_start=1248
-  _globals['_CALLREQUEST']._serialized_end=1348
-  _globals['_FILEPART']._serialized_start=1350
-  _globals['_FILEPART']._serialized_end=1406
-  _globals['_FILEPARTS']._serialized_start=1408
-  _globals['_FILEPARTS']._serialized_end=1457
-  _globals['_DOWNLOADREQUEST']._serialized_start=1459
-  _globals['_DOWNLOADREQUEST']._serialized_end=1528
-  _globals['_EXPERIMENT']._serialized_start=1531
-  _globals['_EXPERIMENT']._serialized_end=2103
-  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_start=1957
-  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_end=2006
-  _globals['_EXPERIMENT_METRICSENTRY']._serialized_start=2008
-  _globals['_EXPERIMENT_METRICSENTRY']._serialized_end=2054
-  _globals['_EXPERIMENT_PROGRESSENTRY']._serialized_start=2056
-  _globals['_EXPERIMENT_PROGRESSENTRY']._serialized_end=2103
-  _globals['_FETCHREQUEST']._serialized_start=2106
-  _globals['_FETCHREQUEST']._serialized_end=2283
-  _globals['_FETCHREQUEST_PART']._serialized_start=2203
-  _globals['_FETCHREQUEST_PART']._serialized_end=2283
-  _globals['_FETCHED']._serialized_start=2286
-  _globals['_FETCHED']._serialized_end=2553
-  _globals['_FETCHED_EVENT']._serialized_start=2518
-  _globals['_FETCHED_EVENT']._serialized_end=2553
-  _globals['_EXPERIMENTS']._serialized_start=2556
-  _globals['_EXPERIMENTS']._serialized_end=3508
+  _globals['_SUBMISSION']._serialized_start=616
+  _globals['_SUBMISSION']._serialized_end=767
+  _globals['_EXPERIMENTREQUEST']._serialized_start=769
+  _globals['_EXPERIMENTREQUEST']._serialized_end=845
+  _globals['_EXPERIMENTIDS']._serialized_start=847
+  _globals['_EXPERIMENTIDS']._serialized_end=875
+  _globals['_FATELIST']._serialized_start=878
+  _globals['_FATELIST']._serialized_end=1009
+  _globals['_FATELIST_OUTCOMESENTRY']._serialized_start=962
+  _globals['_FATELIST_OUTCOMESENTRY']._serialized_end=1009
+  _globals['_RELEASEREQUEST']._serialized_start=1011
+  _globals['_RELEASEREQUEST']._serialized_end=1073
+  _globals['_RESUMEREQUEST']._serialized_start=1076
+  _globals['_RESUMEREQUEST']._serialized_end=1207
+  _globals['_SHAREREQUEST']._serialized_start=1209
+  _globals['_SHAREREQUEST']._serialized_end=1273
+  _globals['_CALLREQUEST']._serialized_start=1275
+  _globals['_CALLREQUEST']._serialized_end=1375
+  _globals['_FILEPART']._serialized_start=1377
+  _globals['_FILEPART']._serialized_end=1433
+  _globals['_FILEPARTS']._serialized_start=1435
+  _globals['_FILEPARTS']._serialized_end=1484
+  _globals['_DOWNLOADREQUEST']._serialized_start=1486
+  _globals['_DOWNLOADREQUEST']._serialized_end=1555
+  _globals['_EXPERIMENT']._serialized_start=1558
+  _globals['_EXPERIMENT']._serialized_end=2130
+  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_start=1984
+  _globals['_EXPERIMENT_WAITINGFORENTRY']._serialized_end=2033
+  _globals['_EXPERIMENT_METRICSENTRY']._serialized_start=2035
+  _globals['_EXPERIMENT_METRICSENTRY']._serialized_end=2081
+  _globals['_EXPERIMENT_PROGRESSENTRY']._serialized_start=2083
+  _globals['_EXPERIMENT_PROGRESSENTRY']._serialized_end=2130
+  _globals['_FETCHREQUEST']._serialized_start=2133
+  _globals['_FETCHREQUEST']._serialized_end=2350
+  _globals['_FETCHREQUEST_PART']._serialized_start=2270
+  _globals['_FETCHREQUEST_PART']._serialized_end=2350
+  _globals['_FETCHED']._serialized_start=2353
+  _globals['_FETCHED']._serialized_end=2637
+  _globals['_FETCHED_EVENT']._serialized_start=2602
+  _globals['_FETCHED_EVENT']._serialized_end=2637
+  _globals['_EXPERIMENTS']._serialized_start=2640
+  _globals['_EXPERIMENTS']._serialized_end=3592
 # @@protoc_insertion_point(module_scope)

@@ -52,16 +52,18 @@ class Plan(_message.Message):
     def __init__(self, sites: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., rounds: _Optional[int] = ..., strategy: _Optional[str] = ..., strategy_settings: _Optional[_Mapping[str, float]] = ..., fraction: _Optional[float] = ..., min_sites: _Optional[int] = ..., round_timeout: _Optional[float] = ..., best: _Optional[_Iterable[str]] = ..., keep_rounds: _Optional[int] = ..., patience: _Optional[int] = ..., paths: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Submission(_message.Message):
-    __slots__ = ("id", "plan", "job", "signed")
+    __slots__ = ("id", "plan", "job", "signed", "uploaded_weights")
     ID_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     SIGNED_FIELD_NUMBER: _ClassVar[int]
+    UPLOADED_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     plan: Plan
     job: _exchange_pb2.Job
     signed: _exchange_pb2.Signed
-    def __init__(self, id: _Optional[str] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., signed: _Optional[_Union[_exchange_pb2.Signed, _Mapping]] = ...) -> None: ...
+    uploaded_weights: str
+    def __init__(self, id: _Optional[str] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., signed: _Optional[_Union[_exchange_pb2.Signed, _Mapping]] = ..., uploaded_weights: _Optional[str] = ...) -> None: ...
 
 class ExperimentRequest(_message.Message):
     __slots__ = ("experiment", "wait_seconds", "round")
@@ -226,7 +228,7 @@ class Experiment(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., status: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., best_round: _Optional[int] = ..., seed: _Optional[int] = ..., sites: _Optional[_Iterable[str]] = ..., waiting_for: _Optional[_Mapping[str, str]] = ..., error: _Optional[str] = ..., metrics: _Optional[_Mapping[str, float]] = ..., remarks: _Optional[_Iterable[str]] = ..., progress: _Optional[_Mapping[str, str]] = ..., awaits_call: bool = ..., shared_with: _Optional[_Iterable[str]] = ..., has_withheld_error: bool = ...) -> None: ...
 
 class FetchRequest(_message.Message):
-    __slots__ = ("experiment", "part", "which")
+    __slots__ = ("experiment", "part", "which", "held_size", "held_sha256")
     class Part(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         SETTINGS: _ClassVar[FetchRequest.Part]
@@ -244,13 +246,17 @@ class FetchRequest(_message.Message):
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
     PART_FIELD_NUMBER: _ClassVar[int]
     WHICH_FIELD_NUMBER: _ClassVar[int]
+    HELD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    HELD_SHA256_FIELD_NUMBER: _ClassVar[int]
     experiment: str
     part: FetchRequest.Part
     which: str
-    def __init__(self, experiment: _Optional[str] = ..., part: _Optional[_Union[FetchRequest.Part, str]] = ..., which: _Optional[str] = ...) -> None: ...
+    held_size: int
+    held_sha256: bytes
+    def __init__(self, experiment: _Optional[str] = ..., part: _Optional[_Union[FetchRequest.Part, str]] = ..., which: _Optional[str] = ..., held_size: _Optional[int] = ..., held_sha256: _Optional[bytes] = ...) -> None: ...
 
 class Fetched(_message.Message):
-    __slots__ = ("sizes", "round", "plan", "job", "form", "metrics", "events", "source", "charged")
+    __slots__ = ("sizes", "round", "plan", "job", "form", "metrics", "events", "source", "charged", "goes_on")
     class Event(_message.Message):
         __slots__ = ("time", "text")
         TIME_FIELD_NUMBER: _ClassVar[int]
@@ -267,6 +273,7 @@ class Fetched(_message.Message):
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     CHARGED_FIELD_NUMBER: _ClassVar[int]
+    GOES_ON_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
     round: int
     plan: Plan
@@ -276,4 +283,5 @@ class Fetched(_message.Message):
     events: _containers.RepeatedCompositeFieldContainer[Fetched.Event]
     source: str
     charged: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., round: _Optional[int] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., form: _Optional[_Union[_exchange_pb2.Form, _Mapping]] = ..., metrics: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[Fetched.Event, _Mapping]]] = ..., source: _Optional[str] = ..., charged: _Optional[_Iterable[str]] = ...) -> None: ...
+    goes_on: bool
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., round: _Optional[int] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., job: _Optional[_Union[_exchange_pb2.Job, _Mapping]] = ..., form: _Optional[_Union[_exchange_pb2.Form, _Mapping]] = ..., metrics: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[Fetched.Event, _Mapping]]] = ..., source: _Optional[str] = ..., charged: _Optional[_Iterable[str]] = ..., goes_on: bool = ...) -> None: ...

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from google.protobuf.message import Message
 
@@ -87,6 +87,14 @@ def outflow(message: Message, pieces: Iterable[Buffer] = ()) -> Iterable[bytes]:
         yield from [bytes(piece)] if len(piece) <= 2 * CHUNK_BYTES else to_messages([piece], CHUNK_BYTES)
         head = b""
     yield from to_messages([head])
+
+
+def after(offset: int, pieces: Iterable[Buffer]) -> Iterator[Buffer]:
+    """Yields the pieces without their first `offset` bytes."""
+    for piece in pieces:
+        if offset < len(piece):
+            yield memoryview(piece)[offset:] if offset else piece
+        offset = max(offset - len(piece), 0)
 
 
 async def socket_messages(connection: socket.socket) -> AsyncIterator[bytes]:

@@ -1,6 +1,8 @@
 """What crosses a slow link, counted in bytes."""
 
 import contextlib
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from support import assert_same, free_port, site, until
 
 import legation
 from legation import strategies
+from legation.experiments.fetching import fetch
+from legation_protos.v1.experiments_pb2 import FetchRequest
 
 MB = 10**6
 
@@ -131,6 +135,32 @@ def test_a_cut_transfer_goes_on_from_where_it_stopped(cluster, link, direction):
     assert "its connection was lost" in exp.log
     assert max(link.carried.values()) < 27 * MB
     assert_same(found, fed.submit(train, weights, 1, seed=1).wait().weights())
+
+
+def test_a_cut_submit_and_a_cut_download_go_on_too(cluster, link):
+    def cut(direction, work):
+        before = link.carried[direction]
+        with ThreadPoolExecutor() as pool:
+            result = pool.submit(work)
+            until(lambda: link.carried[direction] > before + 16 * MB)
+            link.cut()
+        assert 24 * MB < link.carried[direction] - before < 30 * MB
+        return result.result()
+
+    fed, weights = cluster.user("alice"), model(24 * MB)
+    link.envoy.crash()
+    link.rate = 20 * MB
+    exp = cut("in", lambda: fed.submit(train, weights, 1))
+    assert_same(cut("out", lambda: exp.weights(0)), weights)
+    assert list((cluster.folder / "hq/director/files/alice").iterdir()) == []
+
+
+def test_bytes_of_other_weights_are_not_built_on(fed):
+    exp = fed.submit(train, model(4000), 1).wait()
+    held = {"held_size": 2000, "held_sha256": hashlib.sha256(exp.weights(0)["w"][:500]).digest()}
+    request = FetchRequest(experiment=exp.id, part="WEIGHTS", which="last", **held)
+    fetched, [data] = fetch(fed._connection.director, "Fetch", request, 0)
+    assert not fetched.goes_on and data == exp.weights()["w"].tobytes()
 
 
 def test_what_compress_cannot_do_is_refused(fed):
