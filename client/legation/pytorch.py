@@ -45,9 +45,12 @@ class ShardedBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         with_padding: bool = False,
         group: Any = None,
     ) -> None:
-        self._dataset, self._with_padding, self._own_seed = Dataset(dataset), with_padding, seed is not None
+        self._dataset = Dataset(dataset)
+        self._with_padding = with_padding
+        self._own_seed = seed is not None
         self._batch_size, self._shuffle = batch_size, shuffle
-        self._rank, self._ranks, self._distributed = 0, 1, _is_distributed()
+        self._rank, self._ranks = 0, 1
+        self._distributed = _is_distributed()
         seeds = [self._dataset.batches(batch_size, shuffle, seed).seed]
         if self._distributed:
             self._rank, self._ranks = dist.get_rank(group), dist.get_world_size(group)
@@ -93,7 +96,8 @@ class ShardedBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         stream.load_state_dict(state.get("stream"))
         if not self._own_seed and stream.seed is not None:
             self._loaded_seed[0] = stream.seed
-        self._position, self._resuming = position, True
+        self._position = position
+        self._resuming = True
 
     def __iter__(self) -> Iterator[Any]:
         self._refuse_wrong_sharding()

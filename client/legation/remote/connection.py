@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Connection:
-    """Thread-safe. Nothing is dialled until it is needed."""
+    """Holds the channels, and dials each when it is first needed. Thread-safe."""
 
     def __init__(self, home: Home, patience: float) -> None:
         """`patience` is how long to wait for a director that does not answer, in seconds."""
@@ -88,14 +88,14 @@ class Connection:
             with self._lock:
                 if self._channels.get(site) is channel:
                     self._channels[site] = None
-                    self._detours ^= {site}
+                    self._detours ^= {site}  # the next try takes the other way
             if site in self._tunnels and (refusal := self._tunnels[site].error):
                 self._tunnels[site].error = None
                 return refusal
         return error
 
     def direct_address(self, site: str) -> str | None:
-        """None where the way is through the director.
+        """Returns a site's address, or None where the way is through the director.
 
         A site's loopback address leads to it only from the same machine. That is likely if the director's does,
         but not sure, so after a failure the other way is tried.
@@ -120,7 +120,8 @@ class Connection:
             raise NotFound(f'There is no site "{site}". {choices(site, self._addresses)}')
         with self._lock:
             if not self._channels.get(site):
-                tunnelled = not (address := self.direct_address(site))
+                address = self.direct_address(site)
+                tunnelled = not address
                 if not address:
                     if site not in self._tunnels:
                         self._tunnels[site] = Tunnel(site, self._director.dial)

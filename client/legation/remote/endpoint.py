@@ -57,7 +57,7 @@ def open_endpoint(
 
 @cache
 def _connection_for(home: str) -> Connection:
-    """For datasets that came from another process. On another machine, that machine's own home serves."""
+    """Connects for a dataset that came from another process. On another machine, that machine's own home serves."""
     return Connection(Home(home if Home(home).user_file.exists() else None), patience=0)
 
 
@@ -91,7 +91,7 @@ class RemoteEndpoint:
 
 
 async def _answer_child(opening: Any, requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
-    """Each forked child has a thread and an event loop of its own, so this may block."""
+    """Reads rows for a forked child. Each has a thread and an event loop of its own, so this may block."""
     handle, view = opening
     with closing(RemoteEndpoint.from_handle(*handle).connect(view)) as link:
         async for indices, seed in requests:
@@ -125,7 +125,7 @@ class _Call:
 
 
 class _GrpcLink:
-    """When the connection fails, dials again and asks for exactly the rows that have not come."""
+    """Reads rows from a site. After a failure it dials again, and asks for exactly the rows that have not come."""
 
     def __init__(self, endpoint: RemoteEndpoint, connection: Connection, view: View) -> None:
         self._endpoint, self._connection, self._view = endpoint, connection, view
@@ -192,10 +192,12 @@ class _GrpcLink:
             raise
 
     def _gauged_part(self, call: _Call) -> Block:
-        """Also tells the gauge how long the part took to come."""
-        (asked, asked_packed), before = call.sent[0], call.replies.arrived
+        """Reads the next part, and tells the gauge how long it took to come."""
+        asked, asked_packed = call.sent[0]
+        before = call.replies.arrived
         data, packed = receive_part(call.incoming)
-        part, now = decode_part(data), call.replies.arrived
+        part = decode_part(data)
+        now = call.replies.arrived
         passage = Passage(part.size, now - max(asked, before), part.seconds)
         if packed:
             passage.packing = packed.seconds

@@ -65,7 +65,7 @@ def serve_children(serve: Callable[[socket.socket], None]) -> None:
 
 
 def _never_free() -> None:
-    """Freeing a gRPC object takes locks, which after a fork or at exit may belong to a thread that is gone."""
+    """Keeps gRPC objects alive. Freeing one takes locks, which after a fork or at exit may belong to a dead thread."""
     for holder in list(_holders):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
 

@@ -66,6 +66,11 @@ class Gauge:
         is_fast = (window.size - window.saved) / window.seconds > _SLOW_BYTES_A_SECOND
         is_slower = is_busy and window.size / window.seconds < self._plain_rate
         if is_fast or (is_busy and now - self._measured_at > _FRESH_SECONDS):
-            self.packs, self._busy_windows = False, 0
+            self._stop_packing()
         elif is_slower or window.saved < _LEAST_SAVED * window.size:
-            self.packs, self._busy_windows, self._rests_until = False, 0, now + _FRESH_SECONDS
+            self._stop_packing()
+            self._rests_until = now + _FRESH_SECONDS
+
+    def _stop_packing(self) -> None:
+        self.packs = False
+        self._busy_windows = 0

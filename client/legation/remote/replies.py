@@ -53,7 +53,8 @@ def _read(arguments: tuple[Any, ...], started: "queue.SimpleQueue[Any]", replies
     call = None
     try:
         try:
-            forking.guard(call := rpc.start_call(*arguments))
+            call = rpc.start_call(*arguments)
+            forking.guard(call)
         finally:
             started.put(call)
         for reply in call:

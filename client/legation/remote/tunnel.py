@@ -45,7 +45,8 @@ class Tunnel:
         with inner, suppress(OSError):
             try:
                 with self._dial() as channel:
-                    forking.guard(replies := rpc.start_call(channel, RELAY_SERVICE, "Tunnel", outgoing()))
+                    replies = rpc.start_call(channel, RELAY_SERVICE, "Tunnel", outgoing())
+                    forking.guard(replies)
                     for message in replies:
                         inner.sendall(message)
             except grpc.RpcError as error:

@@ -69,7 +69,8 @@ class Catalogue:
             slow = oldest if oldest and time.monotonic() - oldest.started > _SLOW_SECONDS else None
             if slow is reported:
                 continue
-            reported, self._trouble = slow, ""
+            reported = slow
+            self._trouble = ""
             if slow:
                 name = f'"{slow.dataset}"' if slow.dataset in self.public else "a dataset"
                 self._trouble = f"a read of {name} has not returned for over {_SLOW_SECONDS} seconds"
@@ -126,7 +127,7 @@ class Catalogue:
     def report(self) -> pb.CollectionReport:
         surveys = {name: _for_everyone(survey) for name, survey in self.surveys.items() if name in self.public}
         real = next((survey.structure for survey in surveys.values() if survey.structure), None)
-        fields = list(real.values()) if isinstance(real, dict) else real if isinstance(real, list) else [real]
+        fields = _top_fields(real)
         shapes = {}
         for name, field in zip(("sample_shape", "target_shape"), [*fields, None], strict=False):
             shape = self._declared[name]
@@ -148,6 +149,12 @@ def _for_everyone(survey: Survey) -> Survey:
     if not survey.names_withheld:
         return survey
     return replace(survey, structure=without_names(survey.structure), free_fields=())
+
+
+def _top_fields(structure: Structure) -> list[Structure]:
+    if isinstance(structure, dict):
+        return list(structure.values())
+    return structure if isinstance(structure, list) else [structure]
 
 
 def _shape_of(field: Structure) -> Shape:

@@ -114,7 +114,9 @@ class LoadedDescriptor:
                 names = descriptor.get_shard_dataset_types()
             if not _has_datasets(descriptor):
                 names = "train"
-            names = names and [str(name) for name in ([names] if isinstance(names, str) else names)]
+            if names and isinstance(names, str):
+                names = [names]
+            names = names and [str(name) for name in names]
             return {
                 **{name: None if shape is None else parse_shape(shape) for name, shape in shapes.items()},
                 "meanings": {key: tuple(vocabulary) for key, vocabulary in _vocabularies(descriptor).items()},
@@ -247,6 +249,6 @@ def _vocabularies(descriptor: Any) -> dict[str, Vocabulary]:
 
 
 def _has_datasets(descriptor: Any) -> bool:
-    """False for a descriptor that is itself the dataset, as in OpenFL 1.2."""
+    """Tells whether a descriptor hands out datasets, or is itself the dataset, as in OpenFL 1.2."""
     method = getattr(type(descriptor), "get_dataset", ShardDescriptor.get_dataset)
     return method is not ShardDescriptor.get_dataset or not hasattr(descriptor, "__getitem__")

@@ -39,7 +39,7 @@ class Loader(Protocol):
 
 
 class ProcessLoader:
-    """A process that dies, or is stuck in a read, is replaced and the call repeated."""
+    """Calls into a loader process. One that dies, or is stuck in a read, is replaced and the call repeated."""
 
     def __init__(self, recipe: Recipe, read_timeout: float) -> None:
         self._recipe, self._read_timeout = recipe, read_timeout
@@ -53,7 +53,8 @@ class ProcessLoader:
             if self._closed:
                 raise Unavailable("The envoy is stopping.")
             if self._child is None:
-                self._child, self._verified = Child("legation_envoy.loading.loader_process", dict(os.environ)), {}
+                self._child = Child("legation_envoy.loading.loader_process", dict(os.environ))
+                self._verified = {}
                 framing.send(self._child.socket, encode(asdict(self._recipe)))
             return self._child
 
@@ -68,7 +69,8 @@ class ProcessLoader:
                 if self._child is None:
                     raise
                 stuck = isinstance(error, TimeoutError)
-                cause, self._child = self._child.stop(grace=0 if stuck else 1), None
+                cause = self._child.stop(grace=0 if stuck else 1)
+                self._child = None
                 if stuck:
                     cause = f"a read that had not returned after {timeout:g} seconds (see read_timeout_seconds)"
                     timeout *= _MORE_PATIENCE
@@ -87,8 +89,9 @@ class ProcessLoader:
         return [data]
 
     def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Buffer:
-        """Only the reading of samples is timed. Loading data may take any time."""
-        connection, waiting = self._running().socket, select.poll()
+        """Makes one call. Only the reading of samples is timed, since loading data may take any time."""
+        connection = self._running().socket
+        waiting = select.poll()
         waiting.register(connection, select.POLLIN)
         framing.send(connection, encode((method, arguments)))
         reading = method == "read"
@@ -152,7 +155,7 @@ class LoaderPool:
         return bool(self._arrays)
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        """Cancelling drops a call that has not begun."""
+        """Calls the next idle loader. Cancelling drops a call that has not begun."""
         return await asyncio.wrap_future(self._threads.submit(self._call, method, *arguments))
 
     async def open(self, names: list[str]) -> Any:

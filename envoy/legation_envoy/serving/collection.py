@@ -83,7 +83,7 @@ class Collection:
 
 
 class Collections:
-    """One that hangs or fails leaves the others up."""
+    """All that an envoy serves. One that hangs or fails leaves the others up."""
 
     def __init__(self, site: str, collections: list[Collection], ledger: Ledger, all_or_none: bool) -> None:
         """`all_or_none` makes any failure fatal, for a LocalFederation, whose logs nobody reads."""
@@ -91,7 +91,7 @@ class Collections:
         self.ledger, self.changes = ledger, Changes()
 
     async def serve(self) -> None:
-        """Raises once none is left."""
+        """Serves them all, and raises once none is left."""
         await asyncio.gather(*map(self._serve, self.all))
 
     async def _serve(self, collection: Collection) -> None:
@@ -100,7 +100,8 @@ class Collections:
             raise collection.failure
         log.error(
             'The collection "%s" is not served: %s Once that is fixed, restart the envoy.',
-            *(collection.name, collection.failure),
+            collection.name,
+            collection.failure,
         )
 
     async def until_loaded(self) -> None:
@@ -120,7 +121,8 @@ class Collections:
 
     def named(self, name: str) -> Collection:
         known = {collection.name: collection for collection in self.all}
-        if (name := name or DEFAULT_COLLECTION) not in known:
+        name = name or DEFAULT_COLLECTION
+        if name not in known:
             raise NotFound(f'Site "{self.site}" has no collection "{name:.100}". {choices(name[:100], known)}')
         return known[name]
 

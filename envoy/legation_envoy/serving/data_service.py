@@ -31,7 +31,7 @@ _AUDIT_SECONDS = 5
 
 @contextmanager
 def _needing_the_disk() -> Iterator[None]:
-    """While it is full, a stream waits as for a site that is away."""
+    """Reports a full disk so that a stream waits, as for a site that is away."""
     try:
         yield
     except OSError as error:
@@ -40,11 +40,13 @@ def _needing_the_disk() -> Iterator[None]:
         raise
 
 
-class _Ledger:
-    """What one call has sent. A dataset's first part is on record before it leaves, and totals every few seconds."""
+class _Tally:
+    """Counts what a call sends. A dataset's first part is on record before it leaves, and totals every few seconds."""
 
     def __init__(self, audit: Audit, user: str, collection: str) -> None:
-        self._audit, self._about, self._due = audit, {"user": user, "collection": collection}, 0.0
+        self._audit = audit
+        self._about = {"user": user, "collection": collection}
+        self._due = 0.0
         self._samples: Counter[str] = Counter()
         self._bytes: Counter[str] = Counter()
         self._recorded: set[str] = set()
@@ -93,14 +95,15 @@ class DataService:
 
     @allow("user")
     async def read(self, requests: AsyncIterator[pb.ReadRequest], caller: Caller) -> AsyncIterator[bytes]:
-        user, packer = caller.who.name, Packer()
+        user = caller.who.name
+        packer = Packer()
         with self._quota.held_by(user):
             first = await anext(requests, pb.ReadRequest())
             collection = self._open(first.collection, caller)
-            with closing(_Ledger(self._audit, user, collection.name)) as ledger:
+            with closing(_Tally(self._audit, user, collection.name)) as tally:
                 async with aclosing(collection.gatherer.answer(_parsed(first, requests))) as parts:
                     async for part in parts:
-                        ledger.add(part)
+                        tally.add(part)
                         buffers = await asyncio.to_thread(packer.pack, part.buffers) if part.pack else part.buffers
                         for message in _messages(buffers):
                             yield message

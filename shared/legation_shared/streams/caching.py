@@ -143,7 +143,9 @@ class _CachedFetcher:
 
     def receive(self) -> Block:
         indices, lacking = self._requests.popleft()
-        rows, seconds, is_due = None, 0.0, np.ones(len(indices), bool)
+        rows = None
+        seconds = 0.0
+        is_due = np.ones(len(indices), bool)
 
         def fill(chosen: Any, part: Rows) -> None:
             nonlocal rows
@@ -155,7 +157,8 @@ class _CachedFetcher:
             if block.draws:  # only some of its samples do, and the survey read none of those
                 raise _changing("this dataset")
             self._cache.keep(lacking, block.rows)
-            is_fetched, seconds = np.isin(indices, lacking), block.seconds
+            seconds = block.seconds
+            is_fetched = np.isin(indices, lacking)
             fill(is_fetched, _taken(block.rows, lacking.searchsorted(indices[is_fetched])))
         if (is_kept := is_due & self._cache.has(indices)).any():
             fill(is_kept, self._cache.read(indices[is_kept]))

@@ -17,7 +17,7 @@ _LONG_LAG = 16  # from which adding whole rows is faster than cumsum
 
 
 def candidates(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iterator[ByteFilter]:
-    """Yields those worth trying on an array, the cheapest first."""
+    """Yields the filters worth trying on an array, the cheapest first."""
     width = dtype.itemsize
     yield ByteFilter()
     if width in (2, 4, 8):
@@ -26,8 +26,9 @@ def candidates(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iterator[ByteFil
         yield ByteFilter(planes=shape[1] * width)
     if dtype.kind not in "iu" or len(shape) < 3:
         return
-    channels = shape[-1] if len(shape) > 3 and shape[-1] <= _MOST_CHANNELS else 1
-    line = shape[-1] if len(shape) < 4 or shape[-1] > _MOST_CHANNELS else math.prod(shape[-2:])
+    has_channels = len(shape) > 3 and shape[-1] <= _MOST_CHANNELS
+    channels = shape[-1] if has_channels else 1
+    line = shape[-2] * channels if has_channels else shape[-1]
     for lags in ([line], [channels, line]):
         yield ByteFilter(width=width, lags=lags, planes=width)
         if channels > 1:
@@ -48,7 +49,7 @@ def applied(how: ByteFilter, data: Buffer) -> Buffer:
 
 
 def undo(how: ByteFilter, data: memoryview) -> None:
-    """In place."""
+    """Reverses a filter, in place."""
     _check(how, len(data))
     raw = np.frombuffer(data, np.uint8)
     if how.planes > 1:

@@ -15,6 +15,7 @@ from legation_shared.wire.framing import MAX_FRAME_BYTES, Incoming, blank, frame
 _LEAST_BYTES = 4096  # of a part, or of an array that gets a filter
 _TRIAL_BYTES = 96 << 10
 _PARTS_BETWEEN_TRIALS = 64
+_SMALL_FIRST_PARTS = 3  # each gets a trial, as they say little of the data
 _FIELDS_TOLD_APART = 64
 _WORTHWHILE = 0.96  # of the size without it, below which a costlier filter is taken
 
@@ -30,9 +31,10 @@ class Packer:
         """Takes an encoded part, and returns what travels in its place."""
         if sum(map(len, buffers)) < _LEAST_BYTES:
             return buffers
-        began, data = time.perf_counter(), memoryview(buffers[0] if len(buffers) == 1 else b"".join(buffers))
+        began = time.perf_counter()
+        data = memoryview(buffers[0] if len(buffers) == 1 else b"".join(buffers))
         self._parts += 1
-        if self._parts < 4 or not self._parts % _PARTS_BETWEEN_TRIALS:  # the first parts are small
+        if self._parts <= _SMALL_FIRST_PARTS or not self._parts % _PARTS_BETWEEN_TRIALS:
             self._choices.clear()
         packed, contents = Packed(), []
         for region, how in self._regions(data):
@@ -43,7 +45,7 @@ class Packer:
         return [framed(packed), *contents]
 
     def _regions(self, data: memoryview) -> Iterator[tuple[memoryview, ByteFilter | None]]:
-        """The large arrays and what lies between them, each with its filter, or None if it does not compress."""
+        """Yields the large arrays and what lies between them, each with its filter or None to stay plain."""
         done = 0
         large = [(start, array) for start, array in arrays_in(data) if array.nbytes >= _LEAST_BYTES]
         for number, (start, array) in enumerate(large):
@@ -64,7 +66,7 @@ class Packer:
 
 
 def _best(options: list[ByteFilter], data: memoryview) -> int | None:
-    """Tries each on a stretch from the middle, since an image's edge is often blank."""
+    """Picks a filter by trying each on a stretch from the middle, since an image's edge is often blank."""
     unit = math.lcm(*(max(how.planes, 1) for how in options), *(how.width * lag for how in options for lag in how.lags))
     length = max(_TRIAL_BYTES // unit, 2) * unit
     start = max(len(data) - length, 0) // 2 // unit * unit
@@ -77,16 +79,18 @@ def _best(options: list[ByteFilter], data: memoryview) -> int | None:
 
 
 def receive_part(incoming: Incoming) -> tuple[Buffer, Packed | None]:
-    """The next encoded part, and how it was packed, if it was."""
+    """Reads the next encoded part. Returns it, and how it was packed, if it was."""
     frame = incoming.frame()
     if PREFIX.unpack_from(frame)[1]:
         return frame, None
     packed = unframed(Packed, frame)
     if max(sum(own.size for own in packed.regions), sum(own.packed_size for own in packed.regions)) > MAX_FRAME_BYTES:
         raise InvalidArgument(f"A packed part is over the limit of {MAX_FRAME_BYTES:,} bytes.")
-    data, done = blank(sum(region.size for region in packed.regions)), 0
+    data = blank(sum(region.size for region in packed.regions))
+    done = 0
     for region in packed.regions:
-        target, content = data[done : done + region.size], incoming.read(region.packed_size)
+        target = data[done : done + region.size]
+        content = incoming.read(region.packed_size)
         done += region.size
         if region.HasField("filter"):
             filters.undo(region.filter, decompress_into(content, target))

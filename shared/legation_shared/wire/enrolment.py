@@ -14,7 +14,7 @@ from legation_shared.wire.director_client import DirectorClient
 
 
 def read_invitation(path: Path) -> Identity:
-    """Its `role` and `name` are those on offer; its certificate is good only for enrolling."""
+    """Loads an invitation. Its `role` and `name` are those on offer; its certificate is good only for enrolling."""
     invitation = Identity.load(path)
     try:
         role = certificates.caller_of(invitation.certificate.encode()).who.role
@@ -27,7 +27,7 @@ def read_invitation(path: Path) -> Identity:
 
 
 def enrol(home: Home, invitation: Identity, who: Principal, patience: float) -> Identity:
-    """A home that has already used this invitation keeps its identity, so one command serves for restarts too."""
+    """Gets an identity from the director. A home that has used this invitation keeps its own, as after a restart."""
     target = home.identity_file(who)
     held = Identity.load(target) if target.exists() else None
     if held and held.invitation and held.invitation == invitation.invitation:

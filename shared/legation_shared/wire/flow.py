@@ -15,7 +15,7 @@ _MOST_JOINED = 8  # pieces, as a tiny one may stand for a whole block that took 
 
 
 class Inflow:
-    """Raises ConnectionError where the messages end early."""
+    """Reads frames and bulk bytes from messages. Raises ConnectionError where those end early."""
 
     def __init__(self, messages: AsyncIterator[bytes]) -> None:
         self._messages = messages
@@ -77,15 +77,18 @@ class Inflow:
 
 
 def outflow(message: Message, pieces: Iterable[Buffer] = ()) -> Iterable[bytes]:
-    """The gRPC messages for a frame and the bytes after it. A small whole goes as one."""
+    """Yields the gRPC messages for a frame and the bytes after it. A small whole goes as one."""
     head = framed(message)
     for count, piece in enumerate(pieces):
         if head and count < _MOST_JOINED and len(head) + len(piece) <= 2 * CHUNK_BYTES:
             head += piece
             continue
         yield from to_messages([head])
-        yield from [bytes(piece)] if len(piece) <= 2 * CHUNK_BYTES else to_messages([piece], CHUNK_BYTES)
         head = b""
+        if len(piece) <= 2 * CHUNK_BYTES:
+            yield bytes(piece)
+        else:
+            yield from to_messages([piece], CHUNK_BYTES)
     yield from to_messages([head])
 
 
