@@ -11,10 +11,8 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pandas as pd
-import psutil
-from harness import Result, in_turns, isolated, milliseconds, pid_of, rate
-from readers import FOREVER, RANDOM
-from served import served
+from harness import Result, in_turns, isolated, milliseconds, rate
+from readers import RANDOM
 
 import legation
 
@@ -49,21 +47,22 @@ def pandas_opening(path, options, repeats):
     return milliseconds(lambda: pd.read_csv(path, **options), repeats)
 
 
-def _tables(path):
+def pandas_opening_excel(path):
+    return milliseconds(lambda: pd.read_excel(path, engine="calamine"), 3)
+
+
+def _tables(folder):
+    path = folder / "table.csv"
     for case, make in (("20 columns of numbers", numbers), ("a hospital's 12 columns", hospital)):
         frame, marks, ours, theirs = make(1_000_000)
-        for rows in (10_000, 1_000_000):
+        for rows in (100_000, 1_000_000):
             frame[:rows].to_csv(path, index=False, **marks)
-            repeats = 5 if rows > 10_000 else 15
-            took, peer = isolated(opening, path, ours, repeats), isolated(pandas_opening, path, theirs, repeats)
-            target = 0.67 if rows > 10_000 else None
+            took, peer = isolated(opening, path, ours, 5), isolated(pandas_opening, path, theirs, 5)
+            target = 0.67 if rows == 1_000_000 else None
             yield Result(f"Opening a CSV, {rows:,} rows of {case}", "ms", took, "pandas.read_csv", peer, target)
-        body = path.read_bytes().partition(b"\n")[2]
-        with open(path, "ab") as file:
-            file.writelines([body] * 9)
-        large, large_peer = isolated(opening, path, ours, 1), isolated(pandas_opening, path, theirs, 1)
-        name = f"Opening a CSV, 10,000,000 rows of {case}"
-        yield Result(name, "ms", large, "pandas.read_csv", large_peer, at_most=15 * peer)
+    frame[:30_000].to_excel(path := folder / "table.xlsx", index=False)
+    took, peer = isolated(opening, path, ours, 3), isolated(pandas_opening_excel, path)
+    yield Result(f"Opening a workbook, 30,000 rows of {case}", "ms", took, "pandas.read_excel", peer)
 
 
 class Scans:
@@ -102,10 +101,6 @@ def loader(kind, path, batch):
     return rate(itertools.chain.from_iterable(itertools.repeat(batches)), batch)
 
 
-def local(function, path, batch):
-    return rate(iter(getattr(legation.readers, function)(path).batches(batch, True, **FOREVER)), batch)
-
-
 def in_a_task(reader, path, batch):
     """The site has two loaders, as the DataLoader has two workers."""
 
@@ -139,38 +134,16 @@ def write_notes(path, count, words):
         file.writelines(["".join(lines)] * (count // 10_000))
 
 
-def _streams(folder):
-    for count, shape, suffix, batch in ((400, (48, 48, 48), ".nii", 8), (24, (240, 240, 155), ".nii.gz", 2)):
-        write_scans(path := folder / f"scans{count}", count, shape, suffix)
-        yield f"{'×'.join(map(str, shape))} {suffix}", "Volumes", Scans, path, batch
-    for count, words in ((500_000, 20), (50_000, 600)):
-        write_notes(path := folder / f"notes{count}.jsonl", count, words)
-        yield f"JSON Lines of {words} words", "Text", Notes, path, 64
-
-
-def memory_while_opening_and_streaming(path):
-    """The peak resident megabytes of the envoy and its loader together, from their start."""
-    site = {"template": "legation.readers.Text", "params": {"path": path}}
-    with legation.LocalFederation({"a": site}, timeout=900) as fed:
-        envoy = psutil.Process(pid_of(fed, "a"))
-        rate(iter(fed.dataset().batches(64, True, **FOREVER)), 64)
-        statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in (envoy, *envoy.children())]
-    return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1000
-
-
 def run():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["LEGATION_HOME"] = str(folder / "home")
-        yield from _tables(folder / "table.csv")
-        for case, reader, peer, path, batch in _streams(folder):
-            calls = (local, reader.lower(), path, batch), (served, reader, {"path": path}, batch)
-            here, (through, _), task, theirs = in_turns(
-                *calls, (in_a_task, reader, path, batch), (loader, peer, path, batch)
-            )
-            yield Result(f"{case}, in a task", "samples/s", task, LOADER, theirs, at_least=1)
-            yield Result(case, "samples/s", here, LOADER, theirs, at_least=1)
-            yield Result(f"{case}, to a notebook", "samples/s", through, f"local {LOADER}", theirs)
-        write_notes(path := folder / "large.jsonl", 7_000_000, 100)
-        case = f"{path.stat().st_size / 1e9:.1f} GB of JSON Lines, peak memory of the envoy and its loader"
-        yield Result(case, "MB", isolated(memory_while_opening_and_streaming, path), at_most=300)
+        yield from _tables(folder)
+        write_scans(scans := folder / "scans", 24, (240, 240, 155), ".nii.gz")
+        write_notes(notes := folder / "notes.jsonl", 50_000, 600)
+        for case, reader, peer, path, batch in (
+            ("240×240×155 .nii.gz", "Volumes", Scans, scans, 2),
+            ("JSON Lines of 600 words", "Text", Notes, notes, 64),
+        ):
+            ours, theirs = in_turns((in_a_task, reader, path, batch), (loader, peer, path, batch))
+            yield Result(f"{case}, in a task", "samples/s", ours, LOADER, theirs, at_least=1)

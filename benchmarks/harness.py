@@ -41,6 +41,15 @@ class Result:
         )
 
 
+@dataclass
+class Growth:
+    """A feature's milliseconds at its usual size, and at ten times that."""
+
+    case: str
+    usual: float
+    tenfold: float
+
+
 def rate(items: Iterator, each: float, seconds: float = 0.4, windows: int = 3) -> float:
     """The median rate over several windows, after one for warming up. Every item counts as `each`."""
     rates = []

@@ -14,7 +14,6 @@ from harness import Result, isolated, rate
 from shaped import FAR, NEAR, shaped_link
 
 import legation
-from legation_shared.streams.source import BLOCK_BYTES
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests"))
@@ -47,17 +46,10 @@ def our_stream(megabits, kind, direct=True):
 
 def their_stream(megabits, kind):
     """It fetches one element in each round trip, so its elements are as large as Legation's requests."""
-    (x, y), batch = getattr(real_data, kind)(), BATCHES[kind]
-
-    together = max(min(BLOCK_BYTES // x[0].nbytes, len(x)) // batch, 1) * batch
-
-    def gathered(tf):
-        tx, ty = tf.constant(x), tf.constant(y)
-        indices = tf.data.Dataset.range(len(x)).shuffle(len(x)).repeat().batch(together)
-        return indices.map(lambda at: (tf.gather(tx, at), tf.gather(ty, at)))
-
+    x, y = getattr(real_data, kind)()
+    size = peer_tf_service.block_length(x, BATCHES[kind])
     with shaped_link(megabits):
-        return peer_tf_service.served_rate(gathered, together, FAR, "AUTO", WINDOW_SECONDS)
+        return peer_tf_service.served_rate(peer_tf_service.gathering(x, y, size), size, FAR, "AUTO", WINDOW_SECONDS)
 
 
 def our_rounds(megabits, size, rounds, compress):
@@ -106,7 +98,7 @@ def run():
         for kind in BATCHES:
             ours, theirs = isolated(our_stream, megabits, kind), isolated(their_stream, megabits, kind)
             yield Result(f"{kind.capitalize()} {link}", "samples/s", ours, "tf.data service", theirs, 1.3)
-            if kind == "digits":
+            if kind == "digits" and megabits == 1000:
                 ours = isolated(our_stream, megabits, kind, False)
                 yield Result(f"Digits {link}, tunnelled", "samples/s", ours, "tf.data service", theirs, 1.3)
         theirs = isolated(their_rounds, megabits, 10 * MB, rounds)

@@ -1,9 +1,7 @@
-"""The ceilings of grpcio under mutual TLS, with Legation's options and ready-made messages."""
+"""The ceiling of grpcio under mutual TLS, with Legation's options and ready-made messages."""
 
 import asyncio
-import itertools
 import multiprocessing
-import queue
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -24,16 +22,9 @@ def _serve(identity, pipe):
         while True:
             await context.write(message)
 
-    async def echo(requests, context):
-        async for request in requests:
-            await context.write(request)
-
     async def main():
         server = grpc.aio.server(options=rpc.OPTIONS)
-        handlers = {
-            "Flood": grpc.unary_stream_rpc_method_handler(flood),
-            "Echo": grpc.stream_stream_rpc_method_handler(echo),
-        }
+        handlers = {"Flood": grpc.unary_stream_rpc_method_handler(flood)}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Bare", handlers)])
         pair = identity.key.encode(), identity.certificate.encode()
         pipe.send(
@@ -63,10 +54,3 @@ def _channel():
 def bytes_a_second():
     with _channel() as channel:
         return rate(channel.unary_stream("/Bare/Flood")(b""), MESSAGE_BYTES)
-
-
-def round_trips_a_second():
-    with _channel() as channel:
-        requests = queue.SimpleQueue()
-        replies = channel.stream_stream("/Bare/Echo")(iter(requests.get, None))
-        return rate((requests.put(bytes(784)) or next(replies) for _ in itertools.count()), 1)

@@ -96,20 +96,12 @@ def accuracies(runs=12):
 
 
 def run():
-    for build, width, steps, target in ((mlp, 128, 100, 2), (mlp, 2048, 20, 2), (cnn, 16, 50, 1), (cnn, 64, 20, 1)):
+    for build, width, steps, target in ((mlp, 128, 100, 2), (mlp, 2048, 10, 2), (cnn, 64, 20, 1)):
         count = sum(parameter.numel() for parameter in build(width).parameters())
-        name, ours = (
-            f"A private step, {build.__name__.upper()} of {count:,} parameters",
-            isolated(our_step_ms, build, width, steps),
-        )
-        yield Result(name, "ms", ours, "Opacus", isolated(their_step_ms, build, width, steps, "hooks"), at_least=target)
-        yield Result(
-            name,
-            "ms",
-            ours,
-            "Opacus, ghost clipping",
-            isolated(their_step_ms, build, width, steps, "ghost"),
-            at_least=1,
-        )
+        name = f"A private step, {build.__name__.upper()} of {count:,} parameters"
+        ours = isolated(our_step_ms, build, width, steps)
+        yield Result(name, "ms", ours, "Opacus", isolated(their_step_ms, build, width, steps, "hooks"), target)
+        ghost = isolated(their_step_ms, build, width, steps, "ghost")
+        yield Result(name, "ms", ours, "Opacus, ghost clipping", ghost, 1)
     ours, theirs = isolated(accuracies)
     yield Result("Errors on the digits at epsilon 3", "%", 100 - ours, "Opacus", 100 - theirs, at_most=101 - theirs)

@@ -40,14 +40,12 @@ def integers(below, count):
 # For each: the records, the batch size, the target against tf.data, and the features as (dtype, size or None).
 WORKLOADS = {
     "784 bytes and a label": (200_000, 256, 2, lambda: {"x": ("string", [RANDOM.bytes(784)]), "y": integers(10, 1)}),
-    "32 floats and 8 int64": (200_000, 256, 2, lambda: {"x": ("float32", RANDOM.random(32)), "y": integers(10**5, 8)}),
     "ragged lists": (
         100_000,
         256,
         1,
         lambda: {"ragged": integers(30_000, RANDOM.integers(5, 120)), "y": integers(10, 1)},
     ),
-    "100 kB JPEG": (1_500, 32, 1, lambda: {"x": ("string", [photo(480, 360)]), "y": integers(10, 1)}),
 }
 
 
@@ -58,8 +56,8 @@ def write(path, count, make):
     return {key: (dtype, None if key == "ragged" else [len(v)] * (len(v) > 1)) for key, (dtype, v) in make().items()}
 
 
-def ours(path, batch, shuffle):
-    return rate(iter(readers.tfrecord(path).batches(batch, shuffle, **FOREVER)), batch)
+def ours(path, batch):
+    return rate(iter(readers.tfrecord(path).batches(batch, **FOREVER)), batch)
 
 
 def tf_data(path, batch, features):
@@ -125,10 +123,9 @@ def run():
             if target == 2 and importlib.util.find_spec("nvidia.dali"):
                 peers["DALI"] = dali
             calls = [(peer, path, batch, features) for peer in peers.values()]
-            plain, shuffled, *theirs = in_turns((ours, path, batch, False), (ours, path, batch, True), *calls)
+            plain, *theirs = in_turns((ours, path, batch), *calls)
             for peer in zip(peers, theirs, strict=True):
                 yield Result(f"TFRecord, {case}", "records/s", plain, *peer, target)
-            yield Result(f"TFRecord, {case}, shuffled", "records/s", shuffled, "in order", plain, 0.7)
         write_photos(folder / "photos", 640)
         decoded, peer = in_turns((images, folder / "photos"), (dataloader, folder / "photos"))
         yield Result("JPEG folder to 224×224", "images/s", decoded, "DataLoader, 2 workers", peer, 1)

@@ -7,9 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import psutil
+from harness import Growth
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-START, END = "<!-- make bench writes from here -->", "<!-- to here -->"
 
 
 def figure(value):
@@ -17,6 +17,9 @@ def figure(value):
 
 
 def row(result):
+    if isinstance(result, Growth):
+        growth = result.tenfold / result.usual
+        return f"| {result.case} | {figure(result.usual)} ms | {figure(result.tenfold)} ms | {growth:.1f}× |"
     peer = f"{result.peer}: {figure(result.theirs)} | {result.ratio:.2f}×" if result.peer else " | "
     target = f"≥ {result.at_least}×" if result.at_least else f"≤ {figure(result.at_most)}" if result.at_most else ""
     target += "" if result.met else " **missed**"
@@ -26,7 +29,7 @@ def row(result):
 def machine():
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    packages = ", ".join(f"{name} {version(name)}" for name in ("grpcio", "numpy", "flwr", "torch", "grain"))
+    packages = ", ".join(f"{name} {version(name)}" for name in ("grpcio", "numpy", "flwr", "torch", "opacus"))
     return (
         f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, "
@@ -38,7 +41,7 @@ def chart():
     """Of the table's rates beside other software."""
     from matplotlib.figure import Figure
 
-    peers = "tf\\.data|Flower|DALI|Grain|(?:local )?DataLoader"
+    peers = "tf\\.data|Flower|DALI|(?:local )?DataLoader"
     found = re.findall(rf"^\| (.*) \| .*/s \| ((?:{peers}).*): .* \| ([\d.]+)× ", PAGE.read_text(), re.M)
     ratios, names = zip(
         *sorted((float(r), f"{case.replace('`', '')} / {peer}") for case, peer, r in found), strict=True
@@ -53,11 +56,10 @@ def chart():
     drawing.savefig(PAGE.with_suffix(".png"), dpi=100)
 
 
-def publish(suites):
-    lines = [START, "", machine(), "", "![Each rate over its peer's](performance.png)", ""]
-    lines += ["| Case | Legation | Beside | Ratio | Target |", "|---|---|---|---|---|"]
-    for title, results in suites.items():
-        lines += [f"| **{title}** | | | | |", *map(row, results)]
-    text = PAGE.read_text()
-    PAGE.write_text(text[: text.index(START)] + "\n".join(lines) + "\n\n" + text[text.index(END) :])
+def publish(title, rows):
+    """Replaces the rows of the table under that heading, and the line about the machine."""
+    table = rf"(### {title}\n.*?\n\|---[-|]*\n)(?:\|[^\n]*\n)*"
+    text, count = re.subn(table, lambda found: found[1] + "\n".join(rows) + "\n", PAGE.read_text(), count=1, flags=re.S)
+    assert count, f'{PAGE} has no table under "{title}"'
+    PAGE.write_text(re.sub(r"^\d+ cores of .*", machine(), text, flags=re.M))
     chart()

@@ -1,6 +1,6 @@
 """Runs benchmark suites: `python benchmarks/run.py [SUITE ...]`.
 
-With no suite named, it runs them all and rewrites the table and the chart of docs/performance.md.
+With no suite named, it runs them all. Each rewrites its own table in docs/performance.md, and the chart.
 """
 
 import importlib
@@ -10,27 +10,22 @@ import report
 
 SUITES = {
     "links": "Over shaped links",
-    "streaming": "Streams from an envoy",
-    "experiments": "Experiments",
-    "studies": "Studies",
-    "sandbox": "The sandbox",
+    "streaming": "Streams on loopback",
+    "loaders": "A plain DataLoader",
+    "experiments": "Rounds on loopback",
     "secure": "Secure sums",
     "private": "Private training",
+    "sandbox": "The sandbox",
     "fits": "Statistics",
-    "order": "Local streams",
-    "readers": "Readers",
-    "served": "Readers through an envoy",
     "exports": "Hospital exports",
-    "variety": "Other inputs",
-    "interfaces": "Other interfaces",
-    "consoles": "The console, with 1,000 experiments and a million audit entries",
+    "readers": "Other readers",
+    "scaling": "At ten times the size",
 }
 
 if __name__ == "__main__":
-    results = {}
     for suite in sys.argv[1:] or SUITES:
+        rows = []
         for result in importlib.import_module(suite).run():
-            print(report.row(result), flush=True)
-            results.setdefault(SUITES[suite], []).append(result)
-    if not sys.argv[1:]:
-        report.publish(results)
+            rows.append(report.row(result))
+            print(rows[-1], flush=True)
+        report.publish(SUITES[suite], rows)

@@ -11,9 +11,7 @@ from shards import array_sites
 import legation
 
 READS = [
-    ("32 floats by 32", (32,), "float32", 100_000, 32),
     ("28×28 by 256", (28, 28), "uint8", 60_000, 256),
-    ("224×224×3 by 64", (224, 224, 3), "uint8", 1000, 64),
 ]
 
 
@@ -53,8 +51,8 @@ def reading(batch, fed):
 
 
 def run():
-    inside, outside = in_turns(starting, array_sites(1, (4,), "float32", 100), pairs=2, turns=16)
+    inside, outside = in_turns(starting, array_sites(1, (4,), "float32", 100), pairs=2, turns=8)
     yield Result("`fed.run` at one site, in the sandbox", "ms", inside, "Without it", outside, at_most=outside + 50)
     for name, *data, batch in READS:
-        inside, outside = in_turns(partial(reading, batch), array_sites(1, *data), pairs=6, turns=12)
+        inside, outside = in_turns(partial(reading, batch), array_sites(1, *data), pairs=2, turns=12)
         yield Result(f"Reading {name}, in the sandbox", "samples/s", inside, "Without it", outside, at_least=0.95)

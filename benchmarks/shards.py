@@ -57,21 +57,16 @@ def moved(array, seed):
     return array
 
 
-def unusual(kind, count):
-    """Datasets beyond pairs of arrays."""
+def audio(count):
     random = np.random.default_rng(0)
-    if kind == "fields":
-        return ArrayDataset({f"f{at}": random.random(count, "float32") for at in range(50)})
-    if kind == "strings":
-        return [(random.bytes(size).hex(), size) for size in random.integers(20, 100, count).tolist()]
-    if kind == "audio":
-        return [(random.random(size, "float32"), size) for size in random.integers(8000, 24_000, count).tolist()]
-    return ArrayDataset(np.ones((count, 50_000_000), "uint8"))
+    return [(random.random(size, "float32"), size) for size in random.integers(8000, 24_000, count).tolist()]
 
 
-class Unusual:
-    def __init__(self, kind, count):
-        self.dataset, self.free_fields = unusual(kind, count), ["0"] if kind == "audio" else []
+class Audio:
+    free_fields = ("0",)
+
+    def __init__(self, count):
+        self.dataset = audio(count)
 
     def get_dataset(self, dataset_type):
         return self.dataset
