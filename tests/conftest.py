@@ -1,3 +1,5 @@
+import compileall
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,14 @@ import legation
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Spares the thousands of processes that the tests start from compiling the source, and from idle BLAS threads."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    if not hasattr(config, "workerinput"):
+        for folder in ("protos", "shared", "director", "envoy", "client"):
+            compileall.compile_dir(ROOT / folder, quiet=2)  # also under PYTHONDONTWRITEBYTECODE
 
 
 @pytest.fixture(autouse=True)

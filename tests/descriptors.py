@@ -5,10 +5,10 @@ import random
 import time
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 
 import legation
+from legation_shared.encoding import dtype_named
 
 SECRET = "patient Kari Nordmann"
 
@@ -65,7 +65,7 @@ class Unsteady:
         return [(np.zeros(4, "float32"), label) for label in np.random.default_rng().permutation(200)]
 
 
-DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), np.dtype("M8[s]"), ml_dtypes.bfloat16]
+DTYPES = [*"?bBhHiIlLefdFD", "M8[s]", "bfloat16"]  # by name, as ml_dtypes would add half a second to every loader
 
 
 def invented(structure, index):
@@ -76,7 +76,7 @@ def invented(structure, index):
         kind = plan.integers(9 if depth < 3 else 6)
         if kind < 3:
             shape = plan.integers(4, size=plan.integers(4))
-            return noise.integers(100, size=shape).astype(DTYPES[plan.integers(len(DTYPES))])[()]
+            return noise.integers(100, size=shape).astype(dtype_named(DTYPES[plan.integers(len(DTYPES))]))[()]
         if kind < 6:
             return [index, index / 7, f"é{index}\0", bytes(index % 5), index % 2 == 0, None][plan.integers(6)]
         fields = [node(depth + 1) for _ in range(plan.integers(1, 4))]
