@@ -3,7 +3,7 @@
 import datetime
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ with needing("sql"):
     import sqlalchemy
 
 _CONNECT_SECONDS = 10
+_ROWS_AT_ONCE = 256
 _PLAIN_TYPES: tuple[set[type], ...] = ({int}, {float}, {int, float}, {bool}, {str}, {bytes}, {datetime.date}, set())
 
 
@@ -31,19 +32,29 @@ def read_query(database: Path | str, query: str, password_env: str | None) -> Sh
         with engine.connect() as connection:
             reading = connection.execution_options(postgresql_readonly=True, no_parameters=True)
             result = reading.exec_driver_sql(query)
-            names, rows = list(result.keys()), result.fetchall()
+            names = list(result.keys())
+            fields = _by_column(result.partitions(_ROWS_AT_ONCE), len(names))
     except sqlalchemy.exc.SQLAlchemyError as error:
         reason = " ".join(str(getattr(error, "orig", error)).split())
         shown = reason.replace(password, "***") if password else reason
         raise ConfigError(f"The query failed at {database}: {shown}. Check path, query and password_env.") from None
-    columns = [_cells(values) for values in (zip(*rows, strict=True) if rows else [()] * len(names))]
+    columns = list(map(_cells, fields))
     keys = pa.table(
         {str(at): cells.array for at, cells in enumerate(columns) if not pa.types.is_null(cells.array.type)}
     )
     if keys.num_columns:
         order = as_numpy(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
         columns = [cells.take(order) for cells in columns]
-    return Sheet(f"The query at {database}", names, columns, len(rows))
+    return Sheet(f"The query at {database}", names, columns, len(fields[0]) if fields else 0)
+
+
+def _by_column(partitions: Iterable[Sequence[Any]], width: int) -> list[list[Any]]:
+    """Gathers each column's values. If all rows were held, Python's collector would walk them again and again."""
+    fields: list[list[Any]] = [[] for _ in range(width)]
+    for rows in partitions:
+        for field, values in zip(fields, zip(*rows, strict=True), strict=True):
+            field.extend(values)
+    return fields
 
 
 def _password(variable: str | None) -> str | None:
