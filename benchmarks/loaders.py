@@ -10,7 +10,7 @@ from streaming import IMAGES, MNIST, label
 
 import legation
 
-CASES = [(MNIST, 32, 0), (MNIST, 256, 0), (MNIST, 256, 2), (IMAGES, 32, 0)]
+CASES = [(MNIST, 32, 0), (MNIST, 256, 0), (MNIST, 32, 2), (MNIST, 256, 2), (IMAGES, 32, 0)]
 
 
 class Local:

@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 import numpy as np
 
-from legation.remote import forking
+from legation.remote import forking, workers
 from legation.remote.connection import Connection
 from legation.remote.gauge import Passage
 from legation.remote.replies import Replies
@@ -90,7 +90,12 @@ class RemoteEndpoint:
         return _GrpcLink(self, self.connection or _connection_for(self.home), view)
 
 
-async def _answer_child(opening: Any, requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
+def _answer_child(opening: Any, requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
+    """Answers a forked child, which opens with its process id to learn its share, or else with a dataset."""
+    return workers.answer(opening) if isinstance(opening, int) else _read_for_child(opening, requests)
+
+
+async def _read_for_child(opening: Any, requests: RowRequests) -> AsyncGenerator[list[Buffer], None]:
     """Reads rows for a forked child. Each has a thread and an event loop of its own, so this may block."""
     handle, view = opening
     with closing(RemoteEndpoint.from_handle(*handle).connect(view)) as link:

@@ -8,14 +8,16 @@ changed. With a loader that is not recognised, reading is only slower.
 import copy
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType, GeneratorType
 from typing import Any
 
 import numpy as np
 
 from legation_shared.data.samples import Rows, leaves
+from legation_shared.order.indices import Indices
 
 _MOST_FRAMES = 16  # between a dataset and its loader
 _SUBSET_METHODS = ("Subset.__getitem__", "Subset.__getitems__")
@@ -30,38 +32,80 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
 
 @dataclass
 class Pass:
-    """One pass of a DataLoader without workers, as seen from within a read."""
+    """One pass of a DataLoader, or a worker's share of one, as seen from within a read."""
 
-    iterator: Any
+    owner: Any
+    """An object of PyTorch's that lasts as long as the pass."""
     batch: list[Any]
     """The sampler's indices for the batch that is being read."""
     subsets: list[Any]
     """Those between the loader and the dataset, the outermost first."""
+    later: Callable[[], Iterable[int] | None]
+    """Returns the sampler's indices for later batches, or None if they are not known."""
 
     def upcoming(self) -> Iterator[int] | None:
-        """Returns the dataset's indices from this batch on, or None if the sampler has not fixed them."""
-        later = getattr(self.iterator, "_sampler_iter", None)
-        while isinstance(later, GeneratorType) and later.gi_frame:
-            later = later.gi_yieldfrom or later.gi_frame.f_locals.get("sampler_iter")  # the latter is BatchSampler's
-        if not isinstance(later, _COPYABLE):
+        """Returns the dataset's indices from this batch on, or None if they are not known."""
+        later = self.later()
+        if later is None:
             return None
-        indices: Iterator[int] = itertools.chain(self.batch, copy.copy(later))
+        indices: Iterator[int] = itertools.chain(self.batch, later)
         for subset in self.subsets:
             indices = map(subset.indices.__getitem__, indices)
         return indices
 
 
-def current_pass(caller: FrameType) -> Pass | None:
+def current_pass(caller: FrameType, worker_share: Callable[[], Iterable[int] | None]) -> Pass | None:
     """Finds the pass on whose behalf `caller` reads, also through datasets that wrap others."""
     subsets: list[Any] = []
     for frame in itertools.islice(_callers(caller), _MOST_FRAMES):
-        if frame.f_code.co_qualname in _SUBSET_METHODS:
+        function = frame.f_code.co_qualname
+        if function in _SUBSET_METHODS:
             subsets.insert(0, frame.f_locals["self"])
-        elif frame.f_code.co_qualname == "_SingleProcessDataLoaderIter._next_data":
-            variables = frame.f_locals
-            index = variables.get("index")
-            return Pass(variables["self"], index if isinstance(index, list) else [index], subsets)
+        elif function == "_SingleProcessDataLoaderIter._next_data":
+            iterator = frame.f_locals["self"]
+            return Pass(iterator, _batch_in(frame), subsets, partial(_not_yet_sampled, iterator))
+        elif function == "_worker_loop" and "fetcher" in frame.f_locals:
+            return Pass(frame.f_locals["fetcher"], _batch_in(frame), subsets, worker_share)
     return None
+
+
+def _batch_in(frame: FrameType) -> list[Any]:
+    index = frame.f_locals.get("index")
+    return index if isinstance(index, list) else [index]
+
+
+def _not_yet_sampled(iterator: Any) -> Iterator[int] | None:
+    """Returns the indices that a loader's sampler has still to give, or None if it has not fixed them."""
+    later = getattr(iterator, "_sampler_iter", None)
+    while isinstance(later, GeneratorType) and (frame := later.gi_frame):
+        later = later.gi_yieldfrom or frame.f_locals.get("sampler_iter")  # the latter is BatchSampler's
+    return copy.copy(later) if isinstance(later, _COPYABLE) else None
+
+
+def starting_workers(caller: FrameType) -> Any:
+    """Returns the loader's iterator for which `caller` starts a worker, or None."""
+    for frame in itertools.islice(_callers(caller), _MOST_FRAMES):
+        if frame.f_code.co_qualname == "_MultiProcessingDataLoaderIter.__init__":
+            return frame.f_locals["self"]
+    return None
+
+
+def share_of(iterator: Any, pid: int) -> Indices | None:
+    """Returns the indices that the iterator has still to hand to its worker `pid`, or None if they are not known."""
+    pids = [worker.pid for worker in iterator._workers]
+    later = _not_yet_sampled(iterator) if pid in pids else None
+    if later is None:
+        return None
+    indices = np.fromiter(later, np.int64)
+    batching = iterator._index_sampler
+    batch_size = getattr(batching, "batch_size", 1)
+    total = len(getattr(batching, "sampler", batching))
+    sampled = total - len(indices)
+    batch_numbers = np.arange(sampled, total) // batch_size
+    is_whole = batch_numbers * batch_size >= sampled  # another thread may be in the middle of one
+    is_its_turn = batch_numbers % len(pids) == pids.index(pid)
+    share: Indices = indices[is_whole & is_its_turn]
+    return share
 
 
 def only_stacks(caller: FrameType) -> bool:

@@ -5,10 +5,10 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from legation_shared.streams.source import Fetcher, Source
 
 class Lookups:
     """Random access over one fetcher, kept open from call to call and shared by a process's threads."""
+
+    worker_share: ClassVar[Callable[[], Iterable[int] | None]] = lambda: None
+    """Returns what a DataLoader will ask of this process, as its worker. Set by the side that can ask the parent."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -56,12 +59,12 @@ class Lookups:
         self._prepare()
         # What a site's samples draw at random follows from a seed that each lookup draws when it is made.
         may_read_ahead = self._source.site_count and not self._source.drawing
-        loader_pass = current_pass(caller) if may_read_ahead else None
+        loader_pass = current_pass(caller, Lookups.worker_share) if may_read_ahead else None
         if not loader_pass:
             return self.read(indices)
-        if loader_pass.iterator not in self._passes:
-            self._passes[loader_pass.iterator] = _read_ahead(self._source, loader_pass, indices)
-        ahead = self._passes[loader_pass.iterator]
+        if loader_pass.owner not in self._passes:
+            self._passes[loader_pass.owner] = _read_ahead(self._source, loader_pass, indices)
+        ahead = self._passes[loader_pass.owner]
         rows = ahead.read(indices) if ahead else None
         return self.read(indices) if rows is None else rows
 

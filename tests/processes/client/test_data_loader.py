@@ -35,6 +35,7 @@ class Mixing(Wrapper):
         return self.dataset[index][0] + self.dataset[index * 7 % len(self)][0], self.dataset[index][1]
 
 
+WORKERS = {"num_workers": 2, "multiprocessing_context": "fork"}
 FORESEEN = {
     "in order": lambda data: DataLoader(data, 4),
     "shuffled": lambda data: DataLoader(data, 4, shuffle=True),
@@ -45,6 +46,9 @@ FORESEEN = {
     "subsets": lambda data: DataLoader(Subset(Subset(data, range(599, 0, -1)), np.arange(9, 590)), 4, shuffle=True),
     "wrapper": lambda data: DataLoader(Wrapper(data), 4, shuffle=True),
     "wrapped subset": lambda data: DataLoader(Wrapper(Subset(data, range(599, 0, -1))), 4, shuffle=True),
+    "workers": lambda data: DataLoader(data, 7, shuffle=True, **WORKERS),
+    "workers that persist": lambda data: DataLoader(data, 7, shuffle=True, persistent_workers=True, **WORKERS),
+    "workers in order": lambda data: DataLoader(Wrapper(Subset(data, range(599, 0, -1))), 7, **WORKERS),
 }
 UNFORESEEN = {
     "replacement": lambda data: DataLoader(data, 4, sampler=RandomSampler(data, replacement=True)),
@@ -52,6 +56,8 @@ UNFORESEEN = {
     "negative indices": lambda data: DataLoader(data, 2, sampler=[0, 1, 2, -1, -2, 3]),
     "other indices": lambda data: DataLoader(Wrapper(data, lambda index: index * index % 600), 50),
     "further reads": lambda data: DataLoader(Mixing(data), 50, shuffle=True),
+    "workers, ragged": lambda data: DataLoader(data, batch_sampler=[[0, 1], [5], [2, 3, 4]] * 9, **WORKERS),
+    "workers, oversampled": lambda data: DataLoader(data, 50, sampler=RandomSampler(data, False, 1330), **WORKERS),
 }
 
 
