@@ -19,11 +19,11 @@ class Site:
     """An endpoint and its reader in one, which records what it is asked."""
 
     site, dataset = "a", "train"
-    survey = SimpleNamespace(
-        length=20_000, free_fields=(), non_deterministic=False, draws=False, structure=None, columns=""
-    )
 
-    def __init__(self):
+    def __init__(self, length=20_000):
+        self.survey = SimpleNamespace(
+            length=length, free_fields=(), non_deterministic=False, draws=False, structure=None, columns=""
+        )
         self.owed, self.largest = [], 0
 
     def connect(self, view):
@@ -63,3 +63,11 @@ def test_a_swift_stream_has_larger_requests_and_twice_as_much_ahead(monkeypatch)
     for _ in legation.Dataset._over(SitesSource([site])).batches(50, seed=0):
         ahead = max(ahead, sum(site.owed) * SAMPLE_BYTES)
     assert AHEAD_BYTES < ahead <= 2 * AHEAD_BYTES and 2 * BLOCK_BYTES < site.largest <= 3 * BLOCK_BYTES
+
+
+def test_short_epochs_keep_as_much_in_flight_as_long_ones(monkeypatch):
+    monkeypatch.setattr(prefetch, "time", clock(seconds_a_block=0.1))
+    site, ahead = Site(length=900), 0
+    for _ in legation.Dataset._over(SitesSource([site])).batches(50, seed=0, epochs=40):
+        ahead = max(ahead, sum(site.owed) * SAMPLE_BYTES)
+    assert 0.9 * AHEAD_BYTES < ahead <= AHEAD_BYTES
