@@ -26,6 +26,8 @@ class Result:
     """The target for `ours / theirs`."""
     at_most: float | None = None
     """The target for `ours`."""
+    tuned: float | None = None
+    """The peer's rate when it is given Legation's advantages."""
 
     @property
     def ratio(self) -> float | None:

@@ -21,6 +21,7 @@ from support import Cluster  # noqa: E402
 
 BATCHES = {"digits": 128, "photographs": 32, "volumes": 1, "table": 1024, "tokens": 64}
 WINDOW_SECONDS = 0.8
+WORKERS = {100: 6, 1000: 12}  # by megabits: as many requests as Legation keeps in flight
 
 
 @contextmanager
@@ -44,12 +45,13 @@ def our_stream(megabits, kind, direct=True):
         return rate(iter(batches), batch, WINDOW_SECONDS)
 
 
-def their_stream(megabits, kind):
-    """It fetches one element in each round trip, so its elements are as large as Legation's requests."""
+def their_stream(megabits, kind, workers):
+    """It fetches one element from each worker in a round trip, so its elements are as large as Legation's requests."""
     x, y = getattr(real_data, kind)()
     size = peer_tf_service.block_length(x, BATCHES[kind])
     with shaped_link(megabits):
-        return peer_tf_service.served_rate(peer_tf_service.gathering(x, y, size), size, FAR, "AUTO", WINDOW_SECONDS)
+        elements = peer_tf_service.gathering(x, y, size)
+        return peer_tf_service.served_rate(elements, size, FAR, "AUTO", WINDOW_SECONDS, workers=workers)
 
 
 def our_rounds(megabits, size, rounds, compress):
@@ -96,11 +98,12 @@ def run():
     for megabits, rounds in ((100, 4), (1000, 12)):
         link = f"at {megabits:,} Mbit/s"
         for kind in BATCHES:
-            ours, theirs = isolated(our_stream, megabits, kind), isolated(their_stream, megabits, kind)
-            yield Result(f"{kind.capitalize()} {link}", "samples/s", ours, "tf.data service", theirs, 1.3)
-            if kind == "digits" and megabits == 1000:
-                ours = isolated(our_stream, megabits, kind, False)
-                yield Result(f"Digits {link}, tunnelled", "samples/s", ours, "tf.data service", theirs, 1.3)
+            theirs, tuned = (isolated(their_stream, megabits, kind, workers) for workers in (1, WORKERS[megabits]))
+            routes = {"": True, ", tunnelled": False} if (kind, megabits) == ("digits", 1000) else {"": True}
+            for route, direct in routes.items():
+                ours = isolated(our_stream, megabits, kind, direct)
+                case = f"{kind.capitalize()} {link}{route}"
+                yield Result(case, "samples/s", ours, "tf.data service", theirs, 1.3, tuned=tuned)
         theirs = isolated(their_rounds, megabits, 10 * MB, rounds)
         for compress, target in ((None, 1), ("int8", 3.5 if megabits == 100 else 1)):
             ours = isolated(our_rounds, megabits, 10 * MB, rounds, compress)

@@ -13,24 +13,25 @@ from legation_shared.streams.source import BLOCK_BYTES
 PREFETCH = 16  # batches; autotuning may claim half the memory in each of the two processes
 
 
-def _serve(pipe, host):
+def _serve(pipe, host, workers):
     import tensorflow as tf
 
     service = tf.data.experimental.service
     dispatcher = service.DispatchServer()
     address = dispatcher.target.split("://")[1]
-    worker = service.WorkerServer(service.WorkerConfig(address, worker_address=f"{host}:%port%"))
+    config = service.WorkerConfig(address, worker_address=f"{host}:%port%")
+    running = [service.WorkerServer(config) for _ in range(workers)]
     pipe.send(dispatcher.target)
-    while worker:
+    while running:
         time.sleep(60)
 
 
-def served_rate(build, batch, host="localhost", compression=None, seconds=0.4, cut=None):
+def served_rate(build, batch, host="localhost", compression=None, seconds=0.4, cut=None, workers=1):
     """Samples a second of the endless dataset that `build(tf)` returns. `cut` makes batches of each element."""
     import tensorflow as tf
 
     ours, theirs = multiprocessing.Pipe()
-    with background(_serve, theirs, host):
+    with background(_serve, theirs, host, workers):
         distribute = tf.data.experimental.service.distribute("parallel_epochs", ours.recv(), compression=compression)
         elements = build(tf).prefetch(PREFETCH).apply(distribute).prefetch(PREFETCH)
         iterator = itertools.chain.from_iterable(map(cut, elements)) if cut else iter(elements)
@@ -40,13 +41,22 @@ def served_rate(build, batch, host="localhost", compression=None, seconds=0.4, c
         return found
 
 
+def _shuffled(tf, count, size):
+    """Endless indices, `size` at a time. As in Legation, an epoch is shuffled at once, which is faster."""
+
+    def epoch(_):
+        order = tf.random.shuffle(tf.range(count))
+        return tf.reshape(order[: count // size * size], [-1, size])
+
+    return tf.data.Dataset.range(1).repeat().map(epoch).unbatch()
+
+
 def gathering(x, y, size):
     """Builds shuffled elements of that many samples. This is faster than slicing the arrays into a dataset."""
 
     def build(tf):
         tx, ty = tf.constant(x), tf.constant(y)
-        indices = tf.data.Dataset.range(len(x)).shuffle(len(x)).repeat().batch(size)
-        return indices.map(lambda at: (tf.gather(tx, at), tf.gather(ty, at)))
+        return _shuffled(tf, len(x), size).map(lambda at: (tf.gather(tx, at), tf.gather(ty, at)))
 
     return build
 
@@ -77,7 +87,7 @@ def audio_rate(count, batch):
 
     def build(tf):
         whole = tf.RaggedTensor.from_row_lengths(np.concatenate(waves), list(map(len, waves)))
-        indices = tf.data.Dataset.range(count).shuffle(count).repeat().batch(batch)
-        return indices.map(lambda at: tf.gather(whole, at)).map(lambda rows: (rows.values, rows.row_splits))
+        batches = _shuffled(tf, count, batch).map(lambda at: tf.gather(whole, at))
+        return batches.map(lambda rows: (rows.values, rows.row_splits))
 
     return served_rate(build, batch)

@@ -20,10 +20,14 @@ def row(result):
     if isinstance(result, Growth):
         growth = result.tenfold / result.usual
         return f"| {result.case} | {figure(result.usual)} ms | {figure(result.tenfold)} ms | {growth:.1f}× |"
-    peer = f"{result.peer}: {figure(result.theirs)} | {result.ratio:.2f}×" if result.peer else " | "
+    peer = f"{result.peer}: {figure(result.theirs)}" if result.peer else ""
+    ratio = f"{result.ratio:.2f}×" if result.peer else ""
+    if result.tuned:
+        peer += f"; tuned {figure(result.tuned)}"
+        ratio += f"; {result.ours / result.tuned:.2f}×"
     target = f"≥ {result.at_least}×" if result.at_least else f"≤ {figure(result.at_most)}" if result.at_most else ""
     target += "" if result.met else " **missed**"
-    return f"| {result.case} | {figure(result.ours)} {result.unit} | {peer} | {target} |"
+    return f"| {result.case} | {figure(result.ours)} {result.unit} | {peer} | {ratio} | {target} |"
 
 
 def machine():
@@ -38,14 +42,13 @@ def machine():
 
 
 def chart():
-    """Of the table's rates beside other software."""
+    """Draws the tables' rates beside other software. Of a peer's two settings, the faster counts."""
     from matplotlib.figure import Figure
 
     peers = "tf\\.data|Flower|DALI|(?:local )?DataLoader"
-    found = re.findall(rf"^\| (.*) \| .*/s \| ((?:{peers}).*): .* \| ([\d.]+)× ", PAGE.read_text(), re.M)
-    ratios, names = zip(
-        *sorted((float(r), f"{case.replace('`', '')} / {peer}") for case, peer, r in found), strict=True
-    )
+    found = re.findall(rf"^\| (.*) \| .*/s \| ((?:{peers}).*): .* \| (.*)× \|.*\|$", PAGE.read_text(), re.M)
+    bars = [(min(map(float, ratios.split("×; "))), f"{case.replace('`', '')} / {peer}") for case, peer, ratios in found]
+    ratios, names = zip(*sorted(bars), strict=True)
     drawing = Figure(figsize=(10, 0.2 * len(names) + 1), layout="tight")
     panel = drawing.subplots()
     panel.barh(names, [r - 1 for r in ratios], left=1, color=["#2b6cb0" if r >= 1 else "#c53030" for r in ratios])

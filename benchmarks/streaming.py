@@ -49,11 +49,12 @@ def _small_samples(data, batch, target):
         (peer_tf_service.array_rate, data, batch),
         (peer_tf_service.block_rate, data, batch),
     )
-    yield Result(label(data, batch), "samples/s", ours, PEER, usual, target)
-    yield Result(label(data, batch), "samples/s", ours, f"{PEER}, in blocks", tuned)
+    yield Result(label(data, batch), "samples/s", ours, PEER, usual, target, tuned=tuned)
     if data is MNIST:
         plain = isolated(stream_rate, array_sites(1, *data, plain=True), batch)
-        yield Result(f"{label(data, batch)}, from a plain `__getitem__`", "samples/s", plain, PEER, usual, 2)
+        yield Result(
+            f"{label(data, batch)}, from a plain `__getitem__`", "samples/s", plain, PEER, usual, 2, tuned=tuned
+        )
 
 
 def _large_samples():
