@@ -71,15 +71,17 @@ def test_it_fills_its_bound_and_holds_no_more(kind):
         dataset[0]
         for _ in dataset:
             pass
+        assert_same(list(dataset), list(plain))
+        is_partly_unwritten = kind.startswith(("the first", "short", "tokens"))
+        reserved = size_of(dataset._source._stacked) if is_partly_unwritten else 0
         gc.collect()
-        held = tracemalloc.get_traced_memory()[0]
+        with_the_cache = tracemalloc.get_traced_memory()[0]
+        del dataset  # what it frees, since the interpreter's own tables may have grown too
+        gc.collect()
+        held = with_the_cache - tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    reserved = (
-        size_of(dataset._source._stacked) if kind.startswith(("the first", "short", "tokens")) else 0
-    )  # unwritten
     assert 300_000 < held - reserved + (kind == "the first is long") * 100_000 < 440_000
-    assert_same(list(dataset), list(plain))
 
 
 def test_a_map_that_changes_a_list_of_words_does_not_change_the_cache():
