@@ -36,7 +36,7 @@ proofs: $(VENV)/.has-test
 	cd benchmarks/proofs && for proof in $(PROOFS); do $(abspath $(BIN))/python $$proof || exit 1; done
 
 short-proofs:
-	$(MAKE) proofs PROOFS="'faults.py 15' 'distance.py 4' 'scale.py 40' 'soak.py 30'"
+	$(MAKE) proofs PROOFS="'faults.py 6' 'distance.py 4' 'scale.py 40' 'soak.py 30'"
 
 # The peers pin libraries of their own, so they get an environment of their own.
 bench:

@@ -1,4 +1,4 @@
-"""Random faults during a stream and an experiment, across network namespaces: faults.py [COUNT [SEED]]"""
+"""Random faults during all kinds of work at once, across network namespaces: faults.py [COUNT [SEED]]"""
 
 import contextlib
 import os
@@ -8,18 +8,30 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import stage
-import numpy as np
 import psutil
+import workloads
+from inquiries import dictionary, patients
 from network import Network, can_make_hosts
 from support import HAS_SANDBOX, site, until
 
-import legation
-
 SITES = {"a": ["--listen", "10.77.0.2:50052"], "b": [], "c": []}  # one direct, two through the director
 SIZE = 30_000
+
+
+def configure(cluster, name, number):
+    """Writes a site's three configs: samples that tell their index, a table, and samples under a privacy budget."""
+    rows = patients()
+    rows[number :: len(SITES)].to_csv(cluster.folder / f"{name}.csv", index=False)
+    table = {"template": "legation.readers.Table", "params": {"path": f"{name}.csv", "columns": dictionary(rows)}}
+    configs = {
+        name: site(start=number * SIZE, size=SIZE, width=64, workers=1),
+        f"{name}-table": table | {"collection": "table", "access": {"analyse": ["*"]}},
+        f"{name}-private": site("Separable", seed=number) | {"collection": "private", "privacy": workloads.BUDGET},
+    }
+    for file, config in configs.items():
+        cluster.configure(file, config | {"sandbox": HAS_SANDBOX})
 
 
 class Victims:
@@ -28,9 +40,7 @@ class Victims:
         cluster.address = "10.77.0.1:50051"
         self.start("hq")
         for number, name in enumerate(SITES):
-            cluster.configure(
-                name, site(start=number * SIZE, size=SIZE, width=64, workers=1) | {"sandbox": HAS_SANDBOX}
-            )
+            configure(cluster, name, number)
             self.start(name, "--invite", cluster.invite("site", name))
 
     def start(self, name, *arguments):
@@ -38,11 +48,16 @@ class Victims:
             self.services[name] = self._cluster.director(prefix=self._network.on(name))
         else:
             options = {"home": name, "prefix": self._network.on(name), "wait": False}
-            self.services[name] = self._cluster.envoy(name, None, *arguments, *SITES[name], **options)
+            configs = ["-sc", f"{name}-table.yaml", "-sc", f"{name}-private.yaml"]
+            self.services[name] = self._cluster.envoy(name, None, *configs, *arguments, *SITES[name], **options)
 
-    def _child(self, name, kind):
-        with contextlib.suppress(psutil.Error):
-            return next((child for child in self.services[name].children() if kind in " ".join(child.cmdline())), None)
+    def _children(self, name, kind):
+        found = []
+        for child in self.services[name].children():
+            with contextlib.suppress(psutil.Error):  # it has ended
+                if f"{kind}_process" in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
 
     def strike(self, chance):
         action = chance.choice(["kill", "kill", "kill", "pause", "cut"])
@@ -50,7 +65,10 @@ class Victims:
         name = "hq" if kind == "director" else chance.choice(list(SITES))
         seconds = 13 if chance.random() < 0.1 else chance.random()  # a long one outlasts the heartbeat
         child = kind in ("worker", "loader")
-        process = until(lambda: self._child(name, f"{kind}_process"), 60) if child else self.services[name]
+        process = self.services[name]
+        if child:
+            children = until(lambda: self._children(name, kind), 60)
+            process = children[int(chance.random() * len(children))]
         with contextlib.suppress(psutil.NoSuchProcess):
             if action == "cut":
                 self._network.connect(name, False)
@@ -68,48 +86,51 @@ class Victims:
         return f"{action} {kind}"
 
 
-def check_stream(dataset, progress):
-    """Every batch against the local stream, until told to stop."""
-    expected = legation.Dataset(np.arange(len(dataset))).batches(256, True, 1, epochs=10**6)
-    for (x, y), wanted in zip(dataset.batches(256, True, 1, epochs=10**6), expected, strict=True):
-        if not (np.array_equal(y, wanted) and (x == wanted[:, None]).all()):
-            return False
-        progress["samples"] += len(y)
-        if progress["stop"]:
-            return True
-        time.sleep(0.001)  # leaves the two cores some time for the rest
+def start_workloads(fed, cluster):
+    for collection in ("default", "table", "private"):
+        fed.collection(collection).wait_for_sites(len(SITES))
+    return [
+        workloads.Statistics(fed.collection("table").table()),
+        workloads.Stream(fed.dataset()),
+        workloads.Rounds(fed, secure=False),
+        workloads.Rounds(fed, secure=True),
+        workloads.PrivateRounds(fed.collection("private"), cluster),
+        workloads.Deliveries(fed, cluster.folder),
+    ]
+
+
+def await_progress(running):
+    """Waits until each has got further."""
+    marks = [workload.progress() for workload in running]
+    for workload, mark in zip(running, marks, strict=True):
+        until(lambda: workload.progress() > mark, 120)  # noqa: B023
 
 
 def main(count, seed):
-    chance, faults, progress = random.Random(seed), Counter(), Counter()
+    chance, faults = random.Random(seed), Counter()
     with stage.cluster() as cluster, contextlib.closing(Network(cluster.folder, ["hq", *SITES])) as network:
         network.ip("switch", f"link add user up master bridge0 type veth peer name eth0 netns {os.getpid()}")
         for command in ("address add 10.77.0.9/24 dev eth0", "link set eth0 up", "link set lo up"):
             subprocess.run(["ip", *command.split()], check=True)
-        victims, fed = Victims(cluster, network), cluster.federation(connect_timeout=60)
-        fed.wait_for_sites(3)
-        exp = stage.submit(fed, 10**7)
-        streaming = ThreadPoolExecutor().submit(check_stream, fed.dataset(), progress)
-        for _ in range(count):
-            faults[victims.strike(chance)] += 1
-            marks = exp.round + 1, progress["samples"]
-            until(lambda: streaming.done() or (exp.round > marks[0] and progress["samples"] > marks[1]), 90)  # noqa: B023
-            time.sleep(chance.random() / 10)
-        progress["stop"] = True
-        exact = streaming.result()
-        exp.cancel()
-        calm = stage.submit(fed, exp.round).wait(progress=False)
-        same = calm.weights()["w"].tobytes() == exp.weights()["w"].tobytes() and calm.metrics == exp.metrics
-        print(f"{count} faults, seed {seed}: {dict(sorted(faults.items()))}")
-        exact = stage.report(f"{progress['samples']:,} streamed samples equal the local stream", exact)
-        return (
-            stage.report(f"Weights and metrics after {exp.round:,} rounds equal an undisturbed run's", same) and exact
-        )
+        victims = Victims(cluster, network)
+        running = start_workloads(cluster.federation(connect_timeout=60), cluster)
+        try:
+            await_progress(running)
+            for _ in range(count):
+                time.sleep(chance.random())
+                faults[victims.strike(chance)] += 1
+                await_progress(running)
+            await_progress(running)  # so that each has done something wholly after the last fault
+        finally:
+            print(f"{faults.total()} faults, seed {seed}: {dict(sorted(faults.items()))}")
+            for workload in running:
+                workload.stop()
+        return all([stage.report(*workload.verdict()) for workload in running])  # noqa: C419 (each is printed)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--inside"]:
-        sys.exit(not main(*map(int, [*sys.argv[2:], *["200", "0"][len(sys.argv) - 2 :]])))
+        sys.exit(not main(*map(int, [*sys.argv[2:], *["60", "0"][len(sys.argv) - 2 :]])))
     if not can_make_hosts():
         stage.skip("making network namespaces is not permitted here.")
     # This process is the researcher's host.
