@@ -5,23 +5,12 @@ import statistics
 import time
 
 from harness import Result, isolated
-from shards import array_sites
+from shards import Plain, array_sites
 from streaming import IMAGES, MNIST, label
 
 import legation
 
 CASES = [(MNIST, 32, 0), (MNIST, 256, 0), (MNIST, 32, 2), (MNIST, 256, 2), (IMAGES, 32, 0)]
-
-
-class Local:
-    def __init__(self, x, y):
-        self.x, self.y = x, y
-
-    def __len__(self):
-        return len(self.x)
-
-    def __getitem__(self, index):
-        return self.x[index], self.y[index]
 
 
 def compare(dataset, batch, workers):
@@ -39,7 +28,7 @@ def compare(dataset, batch, workers):
             if (seconds := time.perf_counter() - start) > 0.3:
                 return count * batch / seconds
 
-    sides = endless(dataset), endless(Local(*next(dataset.batches(len(dataset)))))
+    sides = endless(dataset), endless(Plain(*next(dataset.batches(len(dataset)))))
     turns = [[timed(side) for side in sides] for _ in range(6)]
     return [statistics.median(rates) for rates in zip(*turns[1:], strict=True)]
 

@@ -52,9 +52,8 @@ def _small_samples(data, batch, target):
     yield Result(label(data, batch), "samples/s", ours, PEER, usual, target, tuned=tuned)
     if data is MNIST:
         plain = isolated(stream_rate, array_sites(1, *data, plain=True), batch)
-        yield Result(
-            f"{label(data, batch)}, from a plain `__getitem__`", "samples/s", plain, PEER, usual, 2, tuned=tuned
-        )
+        case = f"{label(data, batch)}, from a plain `__getitem__`"
+        yield Result(case, "samples/s", plain, PEER, usual, 2, tuned=tuned)
 
 
 def _large_samples():
