@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(wildcard protos/legation_protos/v1/*.proto)
 STUBS ?= protos
-JOBS ?= 2
+JOBS ?= 3
 OTHER_PYTHON ?= python3.13
 FLOORS := $(shell sed -nE 's/^ +"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pyproject.toml)
 PROOFS ?= faults.py distance.py soak.py scale.py
