@@ -15,9 +15,11 @@ import time
 import stage
 from network import Network, can_make_hosts
 from shaped import FAR, NEAR, delay, tun
+from shards import array_sites
 from support import Service, site
 
 ROUND_TRIP = 0.05
+SO_RCVBUFFORCE = 33
 
 
 def delay_line():
@@ -63,18 +65,21 @@ def main(seconds):
         helper("bulk_sender", network.on("oslo"))
         bulk = streamed = 0  # each is the better of two connections, since one now and then stalls
         for _ in range(2):
-            with socket.create_connection((FAR, 5001)) as connection:
+            with socket.socket() as connection:
+                connection.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 16 << 20)  # or it may stay at 64 kB
+                connection.connect((FAR, 5001))
                 sizes = (len(connection.recv(1 << 20)) for _ in itertools.count())
                 bulk = max(bulk, megabytes_a_second(sizes, seconds / 2))
         cluster.address = f"{NEAR}:50051"
         cluster.director()
         options = "--invite", cluster.invite("site", "oslo"), "--listen", f"{FAR}:50052"
-        cluster.envoy("oslo", site(size=50_000, width=196), *options, home="oslo", prefix=network.on("oslo"))
+        config = site() | array_sites(1, [784], "uint8", 50_000)["site0"]  # random bytes, which do not compress
+        cluster.envoy("oslo", config, *options, home="oslo", prefix=network.on("oslo"), PYTHONPATH=stage.BENCHMARKS)
         for _ in range(2):
             fed = cluster.federation()
             with fed.dataset().batches(256, shuffle=True, epochs=10**6) as stream:
                 streamed = max(streamed, megabytes_a_second((x.nbytes + y.nbytes for x, y in stream), seconds / 2))
-        exp = fed.submit(train, {}, 20, validate=lambda site, weights: {}).wait(progress=False)
+        exp = fed.submit(train, {}, 20, validate=lambda site, weights: {}, validate_on="train").wait(progress=False)
         clock = [row["clock"] for row in exp.metrics if row["site"] and row["phase"] == "train"]
     trips = statistics.median(later - earlier for earlier, later in itertools.pairwise(clock)) / ROUND_TRIP
     line = f"A stream gets {streamed:.0f} MB/s, {streamed / bulk:.0%} of one bulk TCP transfer's {bulk:.0f} MB/s"

@@ -12,6 +12,8 @@ from support import Cluster
 
 import legation
 
+BENCHMARKS = str(Path(__file__).parents[1])
+
 
 @contextmanager
 def cluster():
