@@ -25,8 +25,11 @@ def _note_iterator() -> None:
 
 def _find_share(pid: int) -> Indices | None:
     for reference in _iterators.keyrefs():  # a copy, as another thread may add to them
+        iterator = reference()
+        if iterator is None:
+            continue
         with suppress(*_UNFAMILIAR):
-            if (share := share_of(reference(), pid)) is not None:
+            if (share := share_of(iterator, pid)) is not None:
                 return share
     return None
 
